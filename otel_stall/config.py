@@ -1,0 +1,109 @@
+"""A policy from a TOML file and the environment."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+from otel_stall.errors import InputError
+from otel_stall.rule.policy import SETTINGS, Policy, PolicyError, checked
+
+MAX_POLICY_BYTES = 1 << 20
+_PREFIX = "OTEL_STALL_"
+_TEXT_SETTINGS = ("mode", "holdout_salt")
+_SWITCHES = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def load_policy(path: str | os.PathLike[str] | None = None, **defaults: Any) -> Policy:
+    """The policy in a TOML file (by default the one named by `OTEL_STALL_POLICY`, if any).
+
+    `OTEL_STALL_MAX_STALLS` and its like override the file's top-level settings, and `defaults` stand in
+    for what neither gives. A bad setting raises `ValueError`, naming its place.
+    """
+    path = path or os.environ.get(_PREFIX + "POLICY")
+    return Policy(**{**defaults, **(_from_file(os.fspath(path)) if path else {}), **_from_environment()})
+
+
+def read_policy_text(path: str) -> str:
+    """A policy file's text, however an editor encoded it."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_POLICY_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the policy: {error.strerror}") from None
+    if len(data) > MAX_POLICY_BYTES:
+        raise InputError(f"{path}: a policy file may have at most {MAX_POLICY_BYTES:,} bytes")
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        encodings = ["utf-16"]
+    elif b"\x00" in data[:2]:
+        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+        except UnicodeDecodeError:
+            continue
+    raise InputError(f"{path}: the policy is not text; save it as UTF-8")
+
+
+def _from_file(path: str) -> Mapping[str, Any]:
+    text = read_policy_text(path)
+    try:
+        return checked(_lowered(tomllib.loads(text)))
+    except PolicyError as error:
+        raise InputError(f"{path}, line {_line_of(text, error.path)}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
+def _lowered(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings with their keys and choices in lower case. Names of agents and tools keep theirs."""
+    lowered = {}
+    for key, value in settings.items():
+        if key.lower() in lowered:
+            raise PolicyError(f'"{key}" is given twice, in different letter case', (key,))
+        key = key.lower()
+        if key in ("agents", "tools") and isinstance(value, dict):
+            value = {name: _lowered(table) if isinstance(table, dict) else table for name, table in value.items()}
+        lowered[key] = value.strip().lower() if key in ("mode", "kind") and isinstance(value, str) else value
+    return lowered
+
+
+def _line_of(text: str, path: tuple[str, ...]) -> int:
+    """The line that gives a setting. tomllib keeps no positions, so look for each name of the path in turn."""
+    lines, number = [line.lower() for line in text.split("\n")], 0
+    for name in path:
+        hits = (
+            n for n in range(number, len(lines)) if name.lower() in lines[n] and not lines[n].lstrip().startswith("#")
+        )
+        candidates = list(hits)
+        exact = [n for n in candidates if lines[n].partition("=")[0].strip(" \t\"'") == name.lower()]
+        number = (exact or candidates or [number])[0]
+    return number + 1
+
+
+def _from_environment() -> dict[str, Any]:
+    settings = {}
+    for name in SETTINGS.keys() - {"agents", "tools"}:
+        variable = _PREFIX + name.upper()
+        text = os.environ.get(variable, "").strip()
+        if text:
+            try:
+                settings.update(checked({name: _value_of(name, text)}))
+            except PolicyError as error:
+                raise InputError(f"{variable}: {error}") from None
+    return settings
+
+
+def _value_of(name: str, text: str) -> object:
+    if name in _TEXT_SETTINGS:
+        return text.lower() if name == "mode" else text
+    if name in ("churn", "infer_waiting"):
+        return _SWITCHES.get(text.lower(), text)
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return text

@@ -1,0 +1,141 @@
+"""The call record: all that the rule knows of one tool call, and how it is made from the call's content."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Literal
+
+from otel_stall.rule import waiting
+from otel_stall.rule.fingerprint import UNKNOWN, UnstableValueError, canonical, digest, parsed, short_hash
+from otel_stall.rule.masking import masked
+from otel_stall.rule.policy import Kind, ToolRules
+
+Evidence = Literal["state", "result", "none"]
+
+NO_SNAPSHOT = ""
+"""The `state_fp` of a call whose application has no snapshot function. `None` is a snapshot that failed."""
+
+
+@dataclass(slots=True)
+class Call:
+    """One tool call. `None` is unknown, and unknown is never equal."""
+
+    tool: str
+    kind: Kind | None
+    max_polls: int
+    pending_timeout_s: float
+    call_fp: str | None = None
+    state_fp: str | None = None
+    result_fp: str | None = None
+    wrote: bool | None = None
+    failed: bool = False
+    evidence: Evidence = "none"
+    key: int | None = None
+    """What a repeat has in common with the call that it repeats."""
+    answer: int | None = None
+    """What a retry with other arguments has in common with it."""
+    empty: bool = False
+    pending: bool = False
+    sleeps: bool = False
+    only_sleeps: bool = False
+    start_ns: int = 0
+    end_ns: int = 0
+    problem: str | None = None
+    """Why content that was there could not be fingerprinted."""
+
+
+def state_fingerprint(snapshot: object) -> str:
+    return digest(canonical(snapshot))
+
+
+def begin_call(tool: str, args: object, rules: ToolRules, kind: Kind | None = None, start_ns: int = 0) -> Call:
+    """The half of a call that is known before it runs, and that the tool may change by running.
+
+    `kind` is what the application or framework says of the tool. The policy's word comes first.
+    """
+    call = Call(tool, rules.kind or kind, rules.max_polls, rules.pending_timeout_s, start_ns=start_ns)
+    if args is UNKNOWN:
+        return call
+    args = parsed(args)
+    try:
+        if isinstance(args, dict):
+            call.empty = not args
+        else:
+            call.empty = args is None or (isinstance(args, str) and not args.strip()) or canonical(args) in ("{}", "[]")
+        if rules.ignore_args:
+            fields = args if isinstance(args, Mapping | str) else parsed(canonical(args))
+            if isinstance(fields, Mapping):
+                args = {name: value for name, value in fields.items() if name not in rules.ignore_args}
+        text = canonical({"args": args, "tool": tool})
+    except UnstableValueError as error:
+        call.problem = f"the arguments of {tool!r} cannot be fingerprinted: {error}"
+        return call
+    call.call_fp = sha256(text.encode()).hexdigest()
+    if rules.infer_waiting and len(text) <= waiting.MAX_COMMAND_CHARS and "leep" in text:
+        call.sleeps, call.only_sleeps = waiting.command_sleeps(args)
+    return call
+
+
+def finish_call(
+    call: Call,
+    args: object,
+    result: object,
+    rules: ToolRules,
+    *,
+    failed: bool = False,
+    generic_error: bool = False,
+    state_fp: str | None = NO_SNAPSHOT,
+    wrote: bool | None = None,
+    pending: bool = False,
+    explicit: bool = False,
+    end_ns: int = 0,
+) -> Call:
+    """Complete a call with what came of it, and choose its key from the best evidence there is.
+
+    `result` is the result or the error's text. `generic_error` marks a text that the framework gives
+    for every error. `explicit` means that the application itself declared this call, so that a tool
+    of no declared kind can be taken for a writer.
+    """
+    call.failed, call.wrote, call.state_fp, call.end_ns = failed, wrote, state_fp or None, end_ns
+    text = _result_text(call, result)
+    if text is not None:
+        hashed = text
+        for pattern in rules.masks:
+            hashed = pattern.sub("\x00", hashed)
+        call.result_fp = sha256(masked(hashed)).hexdigest()
+        generic_error = generic_error or not text or text.isspace()
+
+    call.pending = pending or call.kind == "poll"
+    if rules.infer_waiting:
+        if text and not failed and not call.pending:
+            call.pending = waiting.says_in_flight(text, args)
+        if rules.named_for_sleep and waiting.tool_sleeps(call.tool, parsed(args), (end_ns - call.start_ns) / 1e9):
+            call.sleeps = call.only_sleeps = True
+
+    if call.call_fp is None or state_fp is None:
+        return call
+    if state_fp and (call.kind == "write" or (explicit and call.kind is None)):
+        call.evidence, call.key = "state", short_hash(f"{call.call_fp}:{state_fp}:{failed:d}")
+    elif call.result_fp is not None:
+        call.evidence, call.key = "result", short_hash(f"{call.call_fp}:{state_fp}:{failed:d}:{call.result_fp}")
+    else:
+        return call
+
+    if rules.churn:
+        if failed and call.result_fp is not None and not generic_error:
+            call.answer = short_hash(f"{call.tool}:error:{call.result_fp}")
+        elif state_fp and call.kind == "write":
+            call.answer = short_hash(f"{call.tool}:state:{state_fp}")
+    return call
+
+
+def _result_text(call: Call, result: object) -> str | None:
+    if isinstance(result, str):
+        return result
+    if result is UNKNOWN:
+        return None
+    try:
+        return canonical(result)
+    except UnstableValueError as error:
+        call.problem = call.problem or f"the result of {call.tool!r} cannot be fingerprinted: {error}"
+        return None

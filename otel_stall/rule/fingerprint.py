@@ -1,0 +1,115 @@
+"""Fingerprints: hex SHA-256 of canonical JSON.
+
+They are a stored format. Other JSON libraries spell some floats and characters differently, so only
+the standard library's encoder may be used here.
+"""
+
+import base64
+import dataclasses
+import datetime
+import enum
+import json
+import os
+import uuid
+from collections import deque
+from collections.abc import Mapping, Set
+from hashlib import sha256
+from typing import Any, Final
+
+
+class _Unknown:
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "UNKNOWN"
+
+
+UNKNOWN: Final = _Unknown()
+"""Content that is missing, redacted or perhaps truncated. `None` is a value like any other; this is not."""
+
+
+class UnstableValueError(TypeError):
+    """A value has no form that is the same in every process."""
+
+
+def _plain(value: Any) -> object:
+    """One step from a value that JSON lacks towards one that it has."""
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Set):
+        return sorted(value, key=canonical)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return base64.b64encode(value).decode()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, deque | range):
+        return list(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    kind = type(value)
+    if isinstance(value, uuid.UUID) or kind.__module__ in ("decimal", "fractions", "ipaddress", "pydantic.networks"):
+        return str(value)
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(kind, "model_fields"):
+        # Not model_dump(), which leaves out excluded fields: a change to one of them is still a change.
+        return dict(value)
+    if kind.__module__ == "numpy":
+        return value.tolist()
+    raise UnstableValueError(f"a value of type {kind.__qualname__} has no stable form")
+
+
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain, check_circular=False).encode
+_scan = json.JSONDecoder().raw_decode
+
+
+def _with_text_keys(value: object) -> object:
+    """The value with every mapping's keys as text, for keys that JSON cannot sort or spell."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return [_with_text_keys(item) for item in value]
+    if isinstance(value, dict):
+        renamed = {key if isinstance(key, str) else canonical(key): _with_text_keys(v) for key, v in value.items()}
+        if len(renamed) < len(value):
+            raise UnstableValueError("two keys of a mapping have the same spelling in JSON")
+        return renamed
+    return _with_text_keys(_plain(value))
+
+
+def canonical(value: object) -> str:
+    """JSON with sorted keys and no spaces. Raises `UnstableValueError`; never falls back on `repr`."""
+    try:
+        try:
+            return _encode(value)
+        except UnstableValueError:
+            raise
+        except TypeError:
+            return _encode(_with_text_keys(value))
+    except (RecursionError, ValueError) as error:
+        raise UnstableValueError("a value is circular, too deeply nested or too large a number") from error
+
+
+def parsed(value: object) -> object:
+    """The value that JSON text stands for. Any other text, and anything that is not text, is returned as it is."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    try:
+        found, end = _scan(text)
+    except (ValueError, RecursionError):
+        return value
+    return found if end == len(text) else value
+
+
+def digest(text: str) -> str:
+    return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def short_hash(text: str) -> int:
+    """A signed 64-bit hash, for values that are only ever compared with a few neighbours."""
+    return int.from_bytes(sha256(text.encode("utf-8", "surrogatepass")).digest()[:8], signed=True)

@@ -1,0 +1,212 @@
+"""The settings of the rule, with overrides by agent and by tool."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+from otel_stall.errors import InputError
+from otel_stall.rule.fingerprint import short_hash
+from otel_stall.rule.waiting import is_sleeping_tool
+
+Kind = Literal["read", "write", "poll", "ignore"]
+KINDS = ("read", "write", "poll", "ignore")
+_MAX_COUNT = 1_000_000_000
+_MAX_REMEMBERED = 2048
+
+
+class PolicyError(InputError):
+    """A bad setting. `path` leads to it, as in `("agents", "triage", "max_stalls")`."""
+
+    def __init__(self, message: str, path: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class ToolRules(NamedTuple):
+    """A policy's settings for one tool, with every override applied."""
+
+    kind: Kind | None
+    ignore_args: frozenset[str]
+    masks: tuple[re.Pattern[str], ...]
+    max_polls: int
+    pending_timeout_s: float
+    infer_waiting: bool
+    churn: bool
+    named_for_sleep: bool
+
+
+def _is_count(value: object, least: int) -> bool:
+    return type(value) is int and least <= value <= _MAX_COUNT
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value == value
+
+
+def _are_texts(value: object) -> bool:
+    return isinstance(value, list | tuple | set | frozenset) and all(isinstance(item, str) for item in value)
+
+
+def _are_patterns(value: Any) -> bool:
+    try:
+        return _are_texts(value) and all(re.compile(pattern) for pattern in value)
+    except (re.error, RecursionError, OverflowError):
+        return False
+
+
+_Check = tuple[Callable[[Any], bool], str]
+_POSITIVE: _Check = (lambda value: _is_count(value, 1), "a whole number from 1 up")
+_SWITCH: _Check = (lambda value: isinstance(value, bool), "true or false")
+_TABLE: _Check = (lambda value: isinstance(value, Mapping), "a table")
+_WAITING: dict[str, _Check] = {
+    "max_polls": (lambda value: _is_count(value, 0), "a whole number from 0 up"),
+    "pending_timeout_s": (lambda value: _is_number(value) and value > 0, "a number of seconds above 0"),
+    "infer_waiting": _SWITCH,
+    "churn": _SWITCH,
+}
+_TOOL_SETTINGS: dict[str, _Check] = {
+    "kind": (lambda value: value in KINDS, '"read", "write", "poll" or "ignore"'),
+    "ignore_args": (_are_texts, "a list of argument names"),
+    "masks": (_are_patterns, "a list of valid regular expressions"),
+    **_WAITING,
+}
+_AGENT_SETTINGS: dict[str, _Check] = {
+    "max_stalls": _POSITIVE,
+    "mode": (lambda value: value in ("halt", "observe"), '"halt" or "observe"'),
+    "holdout": (lambda value: _is_number(value) and 0 <= value <= 1, "a share from 0 to 1"),
+    "nudge_at": (lambda value: value is None or _is_count(value, 1), _POSITIVE[1]),
+    "window": (lambda value: _is_count(value, 1) and value <= 10_000, "a whole number from 1 to 10000"),
+    "tools": _TABLE,
+    **_WAITING,
+}
+SETTINGS: dict[str, _Check] = {
+    **_AGENT_SETTINGS,
+    "holdout_salt": (lambda value: isinstance(value, str), "text"),
+    "agents": _TABLE,
+}
+
+
+def checked(settings: Mapping[str, Any], path: tuple[str, ...] = ()) -> Mapping[str, Any]:
+    """A read-only copy of one table of settings and the tables inside it. Raises `PolicyError`."""
+    known = SETTINGS if not path else _AGENT_SETTINGS if path[-2] == "agents" else _TOOL_SETTINGS
+    where = f" under [{'.'.join(path)}]" if path else ""
+    copy = {}
+    for key, value in settings.items():
+        if key not in known:
+            raise PolicyError(f'unknown key "{key}"{where}; {_suggestion(str(key), known)}', (*path, key))
+        is_valid, expected = known[key]
+        if not is_valid(value):
+            raise PolicyError(f"{key}{where} must be {expected}, not {value!r}", (*path, key))
+        if known[key] is _TABLE:
+            value = MappingProxyType({name: _table(table, (*path, key, name)) for name, table in value.items()})
+        copy[key] = tuple(value) if _are_texts(value) else value
+    return MappingProxyType(copy)
+
+
+def _table(table: object, path: tuple[str, ...]) -> Mapping[str, Any]:
+    if not isinstance(table, Mapping):
+        raise PolicyError(f"[{'.'.join(map(str, path))}] must be a table of settings, not {table!r}", path)
+    return checked(table, path)
+
+
+def _suggestion(key: str, known: Iterable[str]) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(key.lower(), known, n=1)
+    return f'did you mean "{close[0]}"?' if close else f"the keys are {', '.join(sorted(known))}"
+
+
+def _thawed(value: Any) -> Any:
+    return {key: _thawed(item) for key, item in value.items()} if isinstance(value, Mapping) else value
+
+
+@dataclass(frozen=True)
+class Policy:
+    """When a run has stalled, and what is done about it.
+
+    `agents` and `tools` map a name to its overrides, with the same keys as the TOML file:
+
+    >>> Policy(max_stalls=3, tools={"job_status": {"kind": "poll"}}).tools["job_status"]["kind"]
+    'poll'
+    """
+
+    max_stalls: int = 2
+    _: dataclasses.KW_ONLY
+    mode: Literal["halt", "observe"] = "halt"
+    holdout: float = 0.0
+    holdout_salt: str = ""
+    nudge_at: int | None = None
+    window: int = 16
+    churn: bool = True
+    infer_waiting: bool = True
+    max_polls: int = 100
+    pending_timeout_s: float = 1800.0
+    agents: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+    tools: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        vars(self).update(checked(self._settings()), _by_agent={}, _by_tool={})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (_thawed(self._settings()),)
+
+    @classmethod
+    def adjacent(cls, max_stalls: int = 2, **settings: Any) -> Policy:
+        """The plain rule: a step stalls if it wrote nothing and repeats the step just before it."""
+        return cls(max_stalls, **{"window": 1, "churn": False, "infer_waiting": False, **settings})
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SETTINGS}
+
+
+def _rebuilt(settings: dict[str, Any]) -> Policy:
+    return Policy(**settings)
+
+
+def for_agent(policy: Policy, agent: str | None) -> Policy:
+    """The policy with one agent's overrides applied."""
+    if agent not in policy.agents:
+        return policy
+    remembered: dict[str, Policy] = vars(policy)["_by_agent"]
+    if agent not in remembered:
+        overrides = policy.agents[agent]
+        tools = dict(policy.tools)
+        for tool, settings in overrides.get("tools", {}).items():
+            tools[tool] = {**tools.get(tool, {}), **settings}
+        remembered[agent] = dataclasses.replace(policy, **{**overrides, "tools": tools, "agents": {}})
+    return remembered[agent]
+
+
+def for_tool(policy: Policy, tool: str) -> ToolRules:
+    """One tool's settings. Its lists add to those under `"*"`; its other settings replace them."""
+    remembered: dict[str, ToolRules] = policy.__dict__["_by_tool"]
+    rules = remembered.get(tool)
+    if rules is None:
+        if len(remembered) >= _MAX_REMEMBERED:  # a model can invent tool names without end
+            remembered.clear()
+        every, own = policy.tools.get("*", {}), policy.tools.get(tool, {})
+        settings = {**policy._settings(), **every, **own}
+        rules = remembered[tool] = ToolRules(
+            kind=settings.get("kind"),
+            ignore_args=frozenset(every.get("ignore_args", ()) + own.get("ignore_args", ())),
+            masks=tuple(map(re.compile, every.get("masks", ()) + own.get("masks", ()))),
+            max_polls=settings["max_polls"],
+            pending_timeout_s=float(min(settings["pending_timeout_s"], _MAX_COUNT)),
+            infer_waiting=settings["infer_waiting"],
+            churn=settings["churn"],
+            named_for_sleep=is_sleeping_tool(tool),
+        )
+    return rules
+
+
+def may_halt(policy: Policy, run_id: str) -> bool:
+    """Whether a run may be stopped. The holdout hashes the id, so it is independent of any trace sampler."""
+    if policy.mode != "halt" or not policy.holdout:
+        return policy.mode == "halt"
+    return math.ldexp(short_hash(f"holdout:{policy.holdout_salt}:{run_id}") % 2**53, -53) >= policy.holdout

@@ -1,0 +1,117 @@
+"""Guess whether a call is waiting for work that is in flight.
+
+Every doubt is settled in favour of waiting: a wrong guess only delays a stop until the waiting bound.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from otel_stall.rule.fingerprint import parsed
+
+MIN_SLEEP_S = 5
+MAX_STATUS_CHARS = 500
+"""A longer result is content, which may well mention "running" or "pending"."""
+MAX_COMMAND_CHARS = 2000
+
+_IN_FLIGHT = (
+    "queued enqueued queue queuing queueing pending running progress inprogress progressing processing waiting "
+    "awaiting starting started initializing initialising provisioning building deploying creating containercreating "
+    "uploading downloading installing compiling indexing rendering generating syncing loading preparing executing "
+    "validating finalizing restarting terminating stopping deleting updating scheduled submitted underway ongoing "
+    "working busy unfinished still wait later shortly remaining eta"
+)
+_FINISHED = "ready done finished complete completed available yet"
+_IN_FLIGHT_WORDS = frozenset(_IN_FLIGHT.encode().split())
+_FINISHED_WORDS = frozenset(_FINISHED.encode().split())
+_TELLING_WORDS = _IN_FLIGHT_WORDS | _FINISHED_WORDS
+# These describe a state only in a status field or a bare answer, and are everyday words elsewhere.
+_WEAK_WORDS = frozenset(b"queue progress started scheduled submitted working still wait later remaining".split())
+_NEGATIONS = frozenset(b"no not none nothing never neither nor without cannot t 0 zero".split())
+_FALSE = frozenset(b"false null none no 0".split())
+
+_WORDS_ONLY = bytes(c if chr(c).isalnum() and c < 128 else ord(" ") for c in bytes(range(256)).lower())
+_CLAUSE_END = re.compile(r"[.,;!?\n]|\bbut\b")
+_EMPTY = re.compile(r"\[\s*\]|\{\s*\}")
+_PHRASE = re.compile(
+    rb"\b(?:in progress|in (?:the )?queue|(?:please|to) wait|(?:again|back) later|working on|still (?:\w+ing|being)"
+    rb"|(?:seconds?|minutes?|hours?) remaining|(?:status|state|phase) (?:is )?(?:started|scheduled|submitted|working)"
+    rb"|progress \d)"
+)
+
+_SECONDS = {"": 1.0, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_SLEEP = r"(?:\w+\.|start-)?sleep(?:\s+(?:-s(?:econds)?\s+)?|\s*\(\s*)(\d{1,9}(?:\.\d{1,9})?)([smhd]?)\b\s*\)?"
+_HOLDS_SLEEP = re.compile(r"(?<![\w.-])" + _SLEEP, re.IGNORECASE)
+_ONLY_SLEEP = re.compile(r"\s*(?:import \w+\s*[;\n]\s*)?(?:await )?" + _SLEEP + r"\s*;?\s*", re.IGNORECASE)
+_SLEEPING_TOOL = re.compile(r"(?:.*[^a-z])?(?:sleep|wait|pause|delay)(?:_?(?:for)?_?(?:seconds|secs|ms|tool))?", re.I)
+_NO_SLEEP = (False, False)
+
+
+def _leaves(value: object, name: str = "", depth: int = 4) -> Iterator[tuple[str, object]]:
+    if isinstance(value, Mapping | list | tuple):
+        items = value.items() if isinstance(value, Mapping) else ((name, item) for item in value)
+        for key, item in items if depth else ():
+            yield from _leaves(item, str(key), depth - 1)
+    else:
+        yield name, value
+
+
+def _words(text: str) -> list[bytes]:
+    return text.encode("ascii", "replace").translate(_WORDS_ONLY).split()
+
+
+def _clause_says_in_flight(words: list[bytes], whole_result: bool) -> bool:
+    for place, word in enumerate(words):
+        if word not in _TELLING_WORDS:
+            continue
+        negated = not _NEGATIONS.isdisjoint(words[max(0, place - 4) : place])
+        denied = negated or not _FALSE.isdisjoint(words[place + 1 : place + 2])
+        if word in _FINISHED_WORDS:
+            if denied:
+                return True
+        elif not denied and (word not in _WEAK_WORDS or (whole_result and len(words) == 1)):
+            return True
+    return _NEGATIONS.isdisjoint(words) and _PHRASE.search(b" ".join(words)) is not None
+
+
+def says_in_flight(result: str, args: object) -> bool:
+    """Whether a short result says that work is under way, neither negated nor as an echo of the arguments."""
+    if len(result) > MAX_STATUS_CHARS or _TELLING_WORDS.isdisjoint(_words(result)):
+        return False
+    text = result.lower()
+    for _, value in _leaves(parsed(args)):
+        if isinstance(value, str) and len(value) <= len(text) and not _TELLING_WORDS.isdisjoint(_words(value)):
+            text = text.replace(value.lower(), " echo ")
+    clauses = _CLAUSE_END.split(_EMPTY.sub(" none ", text).strip(" \n."))
+    return any(_clause_says_in_flight(_words(clause), len(clauses) == 1) for clause in clauses)
+
+
+def is_sleeping_tool(tool: str) -> bool:
+    return len(tool) <= 100 and _SLEEPING_TOOL.fullmatch(tool) is not None
+
+
+def tool_sleeps(tool: str, args: object, duration_s: float) -> bool:
+    """Whether a call to a tool that is named for sleeping took, or asked for, a real sleep."""
+    for name, value in _leaves(args):
+        if isinstance(value, str) and re.fullmatch(r"\d{1,9}(\.\d{1,9})?s?", value):
+            value = float(value.rstrip("s"))
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            unit = (name or tool).lower()
+            unit_s = 0.001 if unit.endswith("ms") or "milli" in unit else 60 if "min" in unit else 1
+            if value >= MIN_SLEEP_S / unit_s:
+                return True
+    return duration_s >= MIN_SLEEP_S
+
+
+def command_sleeps(args: object) -> tuple[bool, bool]:
+    """Whether a command among the arguments holds a sleep, and whether that is all that it does."""
+    if isinstance(args, Mapping):
+        commands = [" ".join(map(str, v)) if isinstance(v, list | tuple) else v for v in args.values()]
+    else:
+        commands = [args]
+    found = _NO_SLEEP
+    for _, command in _leaves(commands):
+        if isinstance(command, str) and any(
+            float(amount) * _SECONDS[unit.lower()] >= MIN_SLEEP_S for amount, unit in _HOLDS_SLEEP.findall(command)
+        ):
+            found = max(found, (True, _ONLY_SLEEP.fullmatch(command) is not None))
+    return found

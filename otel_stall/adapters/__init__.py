@@ -1,0 +1,1 @@
+"""The guard inside each framework's own hooks, a module a framework."""

@@ -1,0 +1,1 @@
+"""Questions about a store, answered by the SQL in `queries/`."""

@@ -1,0 +1,1 @@
+"""The `otel-stall` program: arguments in, text out, a module a command."""

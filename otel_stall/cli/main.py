@@ -1,0 +1,52 @@
+"""The program's entry: finds the command, and turns bad input into a message and exit status 2."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from otel_stall.cli.terminal import printable
+from otel_stall.errors import InputError
+
+COMMANDS = ("demo", "check", "ingest", "outcomes", "report", "tune", "explain", "doctor", "sql", "serve", "compact")
+
+
+class _Commands(click.Group):
+    """Imports only the command that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"otel_stall.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:  # the reader, such as `head`, has had enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(141)
+        except (InputError, OSError) as error:
+            click.echo("otel-stall: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
+            ctx.exit(2)
+        except KeyboardInterrupt:  # click would exit with 1, which `check` and `report` use for a stall
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="otel-stall")
+def main() -> None:
+    """Find the agent runs that stalled, and the threshold at which to stop them.
+
+    \b
+    Example:
+      otel-stall ingest runs.jsonl --store stalls
+      otel-stall tune --store stalls
+    """

@@ -1,0 +1,1 @@
+"""What the spans of each instrumentation mean. The same code reads live spans and stored ones."""

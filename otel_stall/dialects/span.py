@@ -1,0 +1,50 @@
+"""A span as dialects see it, whether it is live or came from a file or a request."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import StatusCode
+
+
+@dataclass(slots=True)
+class RawSpan:
+    """Ids are unsigned integers. Attribute values are plain: text, numbers, booleans, sequences and mappings."""
+
+    trace_id: int
+    span_id: int
+    parent_id: int | None
+    name: str
+    start_ns: int
+    end_ns: int
+    attributes: Mapping[str, Any]
+    events: Sequence[tuple[str, Mapping[str, Any]]] = ()
+    failed: bool = False
+    """Whether the span's status is ERROR."""
+    status_message: str = ""
+    library: str = ""
+    """The name of the instrumentation scope."""
+    resource: Mapping[str, Any] = field(default_factory=dict)
+    value_limit: int | None = None
+    """The length at which the SDK cut attribute values, where that is known."""
+
+
+def from_sdk(span: ReadableSpan) -> RawSpan:
+    context, parent, status, scope = span.context, span.parent, span.status, span.instrumentation_scope
+    attributes = span.attributes or {}
+    return RawSpan(
+        trace_id=context.trace_id if context else 0,
+        span_id=context.span_id if context else 0,
+        parent_id=parent.span_id if parent else None,
+        name=span.name,
+        start_ns=span.start_time or 0,
+        end_ns=span.end_time or 0,
+        attributes=attributes,
+        events=[(event.name, event.attributes or {}) for event in span.events],
+        failed=status.status_code is StatusCode.ERROR,
+        status_message=status.description or "",
+        library=scope.name if scope else "",
+        resource=span.resource.attributes,
+        value_limit=getattr(getattr(span, "_attributes", None), "max_value_len", None),
+    )

@@ -1,0 +1,1 @@
+"""Spans and runs from outside the process: files and OTLP."""

@@ -1,0 +1,1 @@
+"""The Parquet store: its schema, its files, and the ways in."""

@@ -1,0 +1,7 @@
+-- One row per stored span, copies included, and one per stored outcome.
+-- Only a bare DuckDB shell runs this file, after SET VARIABLE store = 'folder'. otel-stall lists the files itself.
+CREATE OR REPLACE TEMP VIEW stored_spans AS
+SELECT * FROM read_parquet(getvariable('store') || '/spans/*/*.parquet', hive_partitioning = false);
+
+CREATE OR REPLACE TEMP VIEW stored_outcomes AS
+SELECT * FROM read_parquet(getvariable('store') || '/outcomes/*.parquet');

@@ -1,0 +1,21 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+# Nothing leaves the machine: frameworks' own telemetry and cloud metadata look-ups are off, in subprocesses too.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_OFFLINE="1",
+    LANGSMITH_TRACING="false",
+    PYDANTIC_AI_NO_BANNER="1",
+    TRACELOOP_TELEMETRY="false",
+)
+for name in [name for name in os.environ if name.startswith("OTEL_")]:
+    del os.environ[name]
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")

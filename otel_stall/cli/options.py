@@ -1,0 +1,98 @@
+"""The options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+store_option = click.option(
+    "--store",
+    required=True,
+    envvar="OTEL_STALL_STORE",
+    show_envvar=True,
+    metavar="DIR",
+    help="The store: a folder, or s3://bucket/prefix.",
+)
+
+format_option = click.option(
+    "--format",
+    type=click.Choice(("table", "jsonl", "csv", "parquet"), case_sensitive=False),
+    help="Default: by the suffix of --output, or else a table for people.",
+)
+
+output_option = click.option("--output", "-o", metavar="FILE", help="Write to this file, not to standard output.")
+
+max_stalls_option = click.option(
+    "--max-stalls",
+    type=click.IntRange(1, 1_000_000_000),
+    metavar="N",
+    help="Judge every run at this threshold. Default: the one that it was recorded with.",
+)
+
+engine_option = click.option(
+    "--engine",
+    default="duckdb",
+    show_default=True,
+    metavar="ENGINE",
+    help="duckdb, spark, or the address of a Spark master or Spark Connect server.",
+)
+
+_FILTERS = (
+    click.option(
+        "--since", metavar="TIME", help="Runs that started then or later: 2026-03-02, 2026-03-02T14:00 (UTC), or 7d."
+    ),
+    click.option("--until", metavar="TIME", help="Runs that started before then."),
+    click.option(
+        "--where",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Runs whose column or label has this value. May be repeated.",
+    ),
+)
+
+
+def selection_options(command: Command) -> Command:
+    """Add --since, --until and --where. The command gets them, and --max-stalls if it has that, as `selection`."""
+
+    @functools.wraps(command)
+    def with_selection(
+        since: str | None, until: str | None, where: tuple[str, ...], max_stalls: int | None = None, **options: Any
+    ) -> Any:
+        from otel_stall.analysis.filters import selection_of  # loads DuckDB, which --help can do without
+
+        return command(selection=selection_of(since, until, _conditions(where), max_stalls), **options)
+
+    decorated: Command = with_selection
+    for option in reversed(_FILTERS):
+        decorated = option(decorated)
+    return decorated
+
+
+def _conditions(texts: tuple[str, ...]) -> dict[str, str]:
+    conditions: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals or not name.strip():
+            raise click.BadParameter(f"{text!r} is not NAME=VALUE, as in agent=triage", param_hint="--where")
+        if conditions.setdefault(name.strip(), value) != value:
+            raise click.BadParameter(f"{name!r} is given two values, and no run has both", param_hint="--where")
+    return conditions
+
+
+class Share(click.ParamType):
+    """A share, as 0.05 or 5%. A bare 5 could mean either, and is refused."""
+
+    name = "share"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip()
+        try:
+            share = float(text.removesuffix("%").strip() + "e-2") if text.endswith("%") else float(text)
+        except ValueError:
+            share = -1
+        if not 0 <= share <= 1:
+            self.fail(f"{text!r} is not a share; write one from 0 to 1, such as 0.05, or a percentage, such as 5%")
+        return share

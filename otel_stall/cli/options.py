@@ -82,17 +82,13 @@ def _conditions(texts: tuple[str, ...]) -> dict[str, str]:
     return conditions
 
 
-class Share(click.ParamType):
-    """A share, as 0.05 or 5%. A bare 5 could mean either, and is refused."""
-
-    name = "share"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).strip()
-        try:
-            share = float(text.removesuffix("%").strip() + "e-2") if text.endswith("%") else float(text)
-        except ValueError:
-            share = -1
-        if not 0 <= share <= 1:
-            self.fail(f"{text!r} is not a share; write one from 0 to 1, such as 0.05, or a percentage, such as 5%")
-        return share
+def share(text: str) -> float:
+    """An option's type: a share, as 0.05 or 5%. A bare 5 could mean either, and is refused."""
+    text = str(text).strip()
+    try:
+        value = float(text.removesuffix("%").strip() + "e-2") if text.endswith("%") else float(text)
+    except ValueError:
+        value = -1
+    if not 0 <= value <= 1:
+        raise click.BadParameter(f"{text!r} is not a share; write one from 0 to 1, as 0.05, or a percentage, as 5%")
+    return value

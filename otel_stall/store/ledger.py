@@ -1,0 +1,65 @@
+"""Compaction's notes of what it is about to remove, kept in the store so that any process can finish the job.
+
+    compaction/replaced-<id>.json   {"by": path, "files": [path, ...]}   void until `by` exists
+    compaction/expired-<id>.json    {"files": [path, ...]}               readers leave these out at once
+
+Paths are relative to the store's root. An `expired` note is what makes retention atomic: a run lies in
+several files, and removing those one by one would show half of it.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import pyarrow.fs
+
+from otel_stall.errors import InputError
+
+FOLDER = "compaction"
+_DATA_FILE = re.compile(r"(spans/day=[-\d]+|outcomes)/[^/\\]+\.parquet")
+
+
+class Note(NamedTuple):
+    """Paths are full ones here."""
+
+    path: str
+    files: frozenset[str]
+    by: str | None
+    modified_s: float
+
+
+def note_text(root: str, files: Iterable[str], by: str | None = None) -> bytes:
+    note: dict[str, object] = {"files": sorted(path.removeprefix(root + "/") for path in files)}
+    if by is not None:
+        note["by"] = by.removeprefix(root + "/")
+    return json.dumps(note, indent=0).encode()
+
+
+def read_notes(filesystem: pyarrow.fs.FileSystem, root: str, kinds: tuple[str, ...]) -> list[Note]:
+    """The notes of these kinds, oldest first."""
+    notes = []
+    for info in filesystem.get_file_info(pyarrow.fs.FileSelector(f"{root}/{FOLDER}", allow_not_found=True)):
+        if info.base_name.startswith(kinds) and info.extension == "json":
+            try:
+                with filesystem.open_input_stream(info.path) as file:
+                    note = json.loads(file.read())
+                files = frozenset(_full(root, path) for path in note["files"])
+                by = None if info.base_name.startswith("expired") else _full(root, note["by"])
+            except FileNotFoundError:  # its work has just been finished
+                continue
+            except (ValueError, KeyError, TypeError):
+                raise InputError(f"{info.path}: this note is damaged; delete it and run `otel-stall compact`") from None
+            notes.append(Note(info.path, files - {by or ""}, by, info.mtime_ns / 1e9))
+    return sorted(notes, key=lambda note: note.modified_s)
+
+
+def expired_paths(filesystem: pyarrow.fs.FileSystem, root: str) -> set[str]:
+    """Files that no longer count. Ask after listing the store, since a note comes before any removal."""
+    return {path for note in read_notes(filesystem, root, ("expired",)) for path in note.files}
+
+
+def _full(root: str, path: str) -> str:
+    if not _DATA_FILE.fullmatch(path):
+        raise ValueError(path)
+    return f"{root}/{path}"

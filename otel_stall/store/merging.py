@@ -1,0 +1,154 @@
+"""Merges span files into one, sorted and free of duplicates, in memory that does not grow with their size.
+
+It is an external merge sort: pieces that fit in memory are sorted and spilled to the temporary folder,
+then read back side by side.
+"""
+
+import bisect
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from otel_stall.errors import InputError
+from otel_stall.store.folder import ROW_GROUP_ROWS, SPAN_WRITE_OPTIONS, Store
+from otel_stall.store.schema import SPANS
+
+Merge = Callable[[Store, Sequence[str], IO[bytes]], None]
+"""Writes one Parquet file with the rows of the files at these full paths: in `ORDER`, the first of each span."""
+
+ORDER = [("trace_key", "ascending"), ("start_ns", "ascending"), ("span_id", "ascending"), ("ingested_ns", "descending")]
+PIECE_BYTES = 24 << 20
+_SPILLED_BATCH_ROWS = 1024
+_MAX_OPEN_PIECES = 24
+_MAX_ROW_GROUP_BYTES = 80 << 20
+
+
+class UnreadableFileError(InputError):
+    def __init__(self, path: str, cause: object) -> None:
+        super().__init__(f"{path}: cannot be read ({cause}); restore it from a backup or move it out of the store")
+        self.path = path
+
+
+def merge_files(
+    store: Store, paths: Sequence[str], sink: IO[bytes], checkpoint: Callable[[], None] = lambda: None
+) -> None:
+    """A `Merge`. `checkpoint` is called often, and may raise to give up."""
+    write_sorted(checked(read_tables(store, paths), checkpoint), sink, checkpoint)
+
+
+def read_tables(
+    store: Store, paths: Iterable[str], schema: pa.Schema = SPANS, columns: list[str] | None = None
+) -> Iterator[pa.Table]:
+    """The files' rows, a few thousand at a time."""
+    wanted = schema if columns is None else pa.schema([schema.field(name) for name in columns])
+    for path in paths:
+        try:
+            with store.filesystem.open_input_file(path) as source:
+                file = pq.ParquetFile(source, pre_buffer=False, buffer_size=256 << 10)
+                if file.schema_arrow.names != schema.names:  # a rewrite would lose the columns we do not know
+                    raise ValueError("its columns are not the store's")
+                for batch in file.iter_batches(
+                    8192 if columns is None else 1 << 17, columns=columns, use_threads=False
+                ):
+                    yield pa.table(batch).cast(wanted)
+        except FileNotFoundError:
+            raise
+        except (OSError, ValueError, pa.ArrowNotImplementedError) as error:
+            if store.filesystem.get_file_info(path).is_file:
+                raise UnreadableFileError(path, error) from error
+            raise FileNotFoundError(path) from error  # removed in mid-read, which S3 reports in other words
+
+
+def checked(tables: Iterable[pa.Table], checkpoint: Callable[[], None]) -> Iterator[pa.Table]:
+    for table in tables:
+        checkpoint()
+        yield table
+
+
+def write_sorted(tables: Iterable[pa.Table], sink: IO[bytes], checkpoint: Callable[[], None]) -> None:
+    with contextlib.ExitStack() as files:
+        pieces = [_spill([_sorted(piece)], files) for piece in gathered(tables, PIECE_BYTES)]
+        while len(pieces) > _MAX_OPEN_PIECES:
+            count = min(_MAX_OPEN_PIECES, len(pieces) - _MAX_OPEN_PIECES + 1)
+            pieces = [*pieces[count:], _spill(checked(_interleaved(pieces[:count]), checkpoint), files)]
+        with pq.ParquetWriter(sink, SPANS, **SPAN_WRITE_OPTIONS) as writer:
+            for group in gathered(checked(_interleaved(pieces), checkpoint), _MAX_ROW_GROUP_BYTES, ROW_GROUP_ROWS):
+                writer.write_table(group, row_group_size=ROW_GROUP_ROWS)
+                del group  # or it would live on beside the next
+
+
+def gathered(tables: Iterable[pa.Table], max_bytes: int, max_rows: int = 1 << 62) -> Iterator[pa.Table]:
+    held: list[pa.Table] = []
+    size = rows = 0
+    for table in tables:
+        while len(table):
+            taken, table = table.slice(0, max_rows - rows), table.slice(min(len(table), max_rows - rows))
+            held.append(taken)
+            size, rows = size + taken.nbytes, rows + len(taken)
+            if size >= max_bytes or rows >= max_rows:
+                yield pa.concat_tables(held)
+                held, size, rows = [], 0, 0
+    if held:
+        yield pa.concat_tables(held)
+
+
+def _sorted(table: pa.Table) -> pa.Table:
+    """In `ORDER`, with only the latest ingested row of each span."""
+    keys = table.select(["trace_id", *(name for name, _ in ORDER)]).combine_chunks()
+    order = pc.sort_indices(keys, ORDER)
+    keys = keys.take(order)
+    differs = pa.scalar(False)
+    for name in ("trace_id", "start_ns", "span_id"):
+        column = keys[name].chunk(0)
+        differs = pc.or_(differs, pc.not_equal(column[1:], column[:-1]).fill_null(True))
+    return table.take(order.filter(pa.concat_arrays([pa.array([True]), differs])))
+
+
+def _spill(tables: Iterable[pa.Table], files: contextlib.ExitStack) -> IO[bytes]:
+    # The file has no name, so not even SIGKILL leaves it behind.
+    file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(file, SPANS, options=options) as writer:
+        for table in tables:
+            writer.write_table(table, max_chunksize=_SPILLED_BATCH_ROWS)
+    file.seek(0)
+    return file
+
+
+class _Cursor:
+    """The next rows of one sorted piece."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._batches = iter(pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False)))
+        self.rows = SPANS.empty_table()
+
+    def fill(self) -> bool:
+        while len(self.rows) < _SPILLED_BATCH_ROWS and not self._file.closed:
+            if (batch := next(self._batches, None)) is None:
+                self._file.close()
+            else:
+                self.rows = pa.concat_tables([self.rows, pa.table(batch)])
+        return len(self.rows) > 0
+
+    def key(self, index: int) -> tuple[int, ...]:
+        return tuple(self.rows[name][index].as_py() for name, _ in ORDER[:3])
+
+    def take_through(self, bound: tuple[int, ...]) -> pa.Table:
+        count = bisect.bisect_right(range(len(self.rows)), bound, key=self.key)
+        taken, self.rows = self.rows.slice(0, count), self.rows.slice(count)
+        return taken
+
+
+def _interleaved(pieces: Sequence[IO[bytes]]) -> Iterator[pa.Table]:
+    cursors = [_Cursor(piece) for piece in pieces]
+    while cursors := [cursor for cursor in cursors if cursor.fill()]:
+        # No piece has an unread row at or below this, so all copies of a span meet in the same step.
+        bound = min(cursor.key(len(cursor.rows) - 1) for cursor in cursors)
+        taken = pa.concat_tables([cursor.take_through(bound) for cursor in cursors])
+        yield taken if len(cursors) == 1 else _sorted(taken)

@@ -1,0 +1,55 @@
+"""Which rows are past the retention period. A trace is kept or dropped whole, by its latest span."""
+
+import datetime
+from collections.abc import Callable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from otel_stall.store.folder import SpanFile, Store
+from otel_stall.store.merging import checked, read_tables
+
+_KEYS_AT_ONCE = 1 << 19
+
+
+def is_old(file: SpanFile, first_kept_day: datetime.date) -> bool:
+    # Imports with no clock count their time from zero. That says nothing of their age.
+    return file.day.year > 1970 and file.day < first_kept_day
+
+
+def straddling_traces(
+    store: Store, old: Sequence[SpanFile], kept: Sequence[SpanFile], checkpoint: Callable[[], None]
+) -> pa.Array:
+    """The keys of the traces that have rows on both sides."""
+    found = [pa.array([], pa.int64())]
+    for old_keys in _trace_keys(store, old, checkpoint):
+        for kept_keys in _trace_keys(store, kept, checkpoint):
+            found.append(old_keys.filter(pc.is_in(old_keys, kept_keys)))
+    return pc.unique(pa.concat_arrays(found)).sort()
+
+
+def count_rows(store: Store, file: SpanFile, traces: pa.Array) -> tuple[int, int]:
+    """How many rows of a file belong to these traces, and how many to others."""
+    inside = total = 0
+    for table in read_tables(store, [file.path], columns=["trace_key"]):
+        inside += pc.sum(pc.is_in(table["trace_key"], traces), min_count=0).as_py()
+        total += len(table)
+    return inside, total - inside
+
+
+def rows_of_traces(store: Store, files: Sequence[SpanFile], traces: pa.Array) -> Iterator[pa.Table]:
+    for table in read_tables(store, [file.path for file in files]):
+        yield table.filter(pc.is_in(table["trace_key"], traces))
+
+
+def _trace_keys(store: Store, files: Sequence[SpanFile], checkpoint: Callable[[], None]) -> Iterator[pa.Array]:
+    held: list[pa.Array] = []
+    count = 0
+    for table in checked(read_tables(store, [file.path for file in files], columns=["trace_key"]), checkpoint):
+        held.append(pc.unique(table["trace_key"]))
+        count += len(held[-1])
+        if count >= _KEYS_AT_ONCE:
+            yield pa.concat_arrays(held)
+            held, count = [], 0
+    if held:
+        yield pa.concat_arrays(held)

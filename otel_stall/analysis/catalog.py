@@ -1,12 +1,57 @@
 """The SQL files in `queries/`."""
 
+import functools
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries the folder inside the package; a checkout has it beside the package.
 QUERIES = _PACKAGE / "_queries" if (_PACKAGE / "_queries").is_dir() else _PACKAGE.parent / "queries"
 
+SOURCES = ("stored_spans", "stored_outcomes")
+"""What an engine supplies, and what `views/00_stored.sql` defines for a bare shell."""
 
-def view_scripts() -> list[str]:
-    """The scripts that build the views, in order, after the one that only a bare shell needs."""
-    return [path.read_text(encoding="utf-8") for path in sorted((QUERIES / "views").glob("*.sql"))[1:]]
+_TEXT_OR_COMMENT = re.compile(r"('[^']*')|--[^\n]*")
+_STATEMENT = re.compile(r"(?:'[^']*'|[^';]+)+")
+_DEFINITION = re.compile(r"\s*CREATE OR REPLACE TEMP (TABLE|VIEW) (\w+) AS\s+(.*\S)\s*", re.DOTALL)
+_READ = re.compile(r"(?:\bFROM|\bJOIN)\s+(\w+)")
+
+
+class Definition(NamedTuple):
+    """A statement of `queries/views/`.
+
+    A table is worth computing once. It must be computable trace by trace from `stored_spans` alone, and have a
+    `trace_key` or a `run_key`: that is what lets an engine build it in slices, and keep them.
+    """
+
+    name: str
+    is_table: bool
+    select: str
+    reads: frozenset[str]
+
+
+@functools.cache
+def definitions() -> Mapping[str, Definition]:
+    """By name, each after those that it reads."""
+    found: dict[str, Definition] = {}
+    for path in sorted((QUERIES / "views").glob("*.sql"))[1:]:
+        script = _TEXT_OR_COMMENT.sub(r"\1", path.read_text(encoding="utf-8"))
+        for statement in filter(str.strip, _STATEMENT.findall(script)):
+            parts = _DEFINITION.fullmatch(statement)
+            if parts is None:
+                raise ValueError(f"{path}: each statement must begin CREATE OR REPLACE TEMP TABLE (or VIEW) name AS")
+            kind, name, select = parts.groups()
+            reads = frozenset(_READ.findall(select)).intersection([*SOURCES, *found])
+            found[name] = Definition(name, kind == "TABLE", select, reads)
+    return found
+
+
+def required(names: Collection[str], *, through_tables: bool) -> list[str]:
+    """Those of these names that are sources, tables or views, with all that they read, in order."""
+    wanted = set(names)
+    for definition in reversed(list(definitions().values())):
+        if definition.name in wanted and (through_tables or not definition.is_table):
+            wanted |= definition.reads
+    return [name for name in (*SOURCES, *definitions()) if name in wanted]

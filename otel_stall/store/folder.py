@@ -3,6 +3,8 @@
     otel_stall.json                                   the format version
     spans/day=2026-03-02/<first>-<last>-<id>.parquet  spans that started on that UTC day
     outcomes/<id>.parquet
+    compaction/                                       see `ledger`
+    cache/                                            what queries can always compute again
 
 `first` and `last` are the earliest start and the latest end in the file, in Unix seconds, so a listing
 alone tells which files a run can reach into.
@@ -24,12 +26,18 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from otel_stall.errors import InputError
+from otel_stall.store import ledger
+from otel_stall.store.bucket import Bucket
+from otel_stall.store.disk import TEMPORARY_SUFFIX as TEMPORARY_SUFFIX
+from otel_stall.store.disk import Disk
 from otel_stall.store.schema import DAY_NS, FORMAT_VERSION, OUTCOMES, SPANS
 
 ROW_GROUP_ROWS = 122_880
-TEMPORARY_SUFFIX = ".tmp"
+CACHE_FOLDER = "cache"
 _MARKER = "otel_stall.json"
 _SPAN_FILE = re.compile(r"/day=(\d{4}-\d\d-\d\d)/(?:(\d+)-(\d+)-)?[^/]*$")
+_DATA_FILE = re.compile(r"/[^/._][^/]*\.parquet$")
+_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
 _UNIQUE_COLUMNS = ("span_id", "start_ns", "duration_ns", "call_fp", "result_fp", "call_key", "call_id")
 
 SPAN_WRITE_OPTIONS = {
@@ -55,20 +63,28 @@ def day_of(time_ns: int) -> datetime.date:
 
 
 class Store:
-    """A folder of Parquet files. Making one touches nothing; the folder appears with the first write."""
+    """A folder, or an S3 prefix, of Parquet files. Making one touches nothing; it appears with the first write."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = os.fspath(location)
-        self.filesystem = pyarrow.fs.LocalFileSystem()
-        self.root = os.path.abspath(os.path.expanduser(self.location)).replace(os.sep, "/")
+        url = _URL.match(self.location)
+        if url and url[1].lower() not in ("s3", "s3a"):
+            raise InputError(f"{self.location}: a store is a folder, or s3://bucket/prefix")
+        self.is_local = url is None
+        self._medium = Disk(self.location) if self.is_local else Bucket(self.location)
+        self.root = self._medium.root
+
+    @property
+    def filesystem(self) -> pyarrow.fs.FileSystem:
+        return self._medium.filesystem
 
     def check_format(self) -> bool:
         """Whether there is a store here. Raises `InputError` for one that this release cannot read."""
-        try:
-            with self.filesystem.open_input_stream(f"{self.root}/{_MARKER}") as file:
-                version = json.loads(file.read())["format"]
-        except (FileNotFoundError, NotADirectoryError):
+        marker = self._medium.read(f"{self.root}/{_MARKER}")
+        if marker is None:
             return False
+        try:
+            version = json.loads(marker)["format"]
         except (ValueError, KeyError, TypeError):
             raise InputError(f'{self.location}: {_MARKER} is damaged; it should hold {{"format": 1}}') from None
         if version != FORMAT_VERSION:
@@ -80,16 +96,18 @@ class Store:
 
     def span_files(self) -> list[SpanFile]:
         files = []
-        for info in self._parquet_files("spans"):
-            if found := _SPAN_FILE.search(info.path):
+        listed = self._parquet_files("spans")
+        expired = ledger.expired_paths(self.filesystem, self.root)
+        for path, size_bytes, modified_s in listed:
+            if path not in expired and (found := _SPAN_FILE.search(path)):
                 day = datetime.date.fromisoformat(found[1])
                 midnight_s = (day - day_of(0)).days * 86_400
                 first_s, last_s = int(found[2] or midnight_s), int(found[3] or midnight_s + 86_400)
-                files.append(SpanFile(info.path, day, first_s, last_s, info.size, info.mtime_ns / 1e9))
+                files.append(SpanFile(path, day, first_s, last_s, size_bytes, modified_s))
         return sorted(files)
 
     def outcome_files(self) -> list[str]:
-        return sorted(info.path for info in self._parquet_files("outcomes"))
+        return sorted(path for path, _, _ in self._parquet_files("outcomes"))
 
     def span_path(self, first_ns: int, last_ns: int) -> str:
         """A new path, relative to the root, for spans that start on one day, from `first_ns`, and end by `last_ns`."""
@@ -126,62 +144,19 @@ class Store:
 
     def remove(self, path: str) -> None:
         """Delete a file by its full path. Another process may have been first."""
-        with contextlib.suppress(FileNotFoundError):
-            self.filesystem.delete_file(path)
+        self._medium.remove(path)
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[IO[bytes]]:
         """A new file at a path relative to the root. It appears, whole and durable, when the block ends well."""
         if not self.check_format():
             # SQL engines refuse a pattern that matches no file, so a store always has one file of outcomes.
-            with _atomic_file(f"{self.root}/outcomes/none.parquet") as file:
+            with self._medium.create(f"{self.root}/outcomes/none.parquet") as file:
                 pq.write_table(OUTCOMES.empty_table(), file)
-            with _atomic_file(f"{self.root}/{_MARKER}") as file:
+            with self._medium.create(f"{self.root}/{_MARKER}") as file:
                 file.write(json.dumps({"format": FORMAT_VERSION}).encode() + b"\n")
-        with _atomic_file(f"{self.root}/{path}") as file:
+        with self._medium.create(f"{self.root}/{path}") as file:
             yield file
 
-    def _parquet_files(self, folder: str) -> list[pyarrow.fs.FileInfo]:
-        selector = pyarrow.fs.FileSelector(f"{self.root}/{folder}", recursive=True, allow_not_found=True)
-        return [
-            info
-            for info in self.filesystem.get_file_info(selector)
-            if info.is_file and info.extension == "parquet" and not info.base_name.startswith((".", "_"))
-        ]
-
-
-@contextlib.contextmanager
-def _atomic_file(path: str) -> Iterator[IO[bytes]]:
-    folder = os.path.dirname(path)
-    _make_folder(folder)
-    temporary = f"{folder}/.{uuid.uuid4().hex}{TEMPORARY_SUFFIX}"
-    try:
-        with open(temporary, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        raise
-    _sync_folder(folder)
-
-
-def _make_folder(folder: str) -> None:
-    if not os.path.isdir(folder):
-        parent = os.path.dirname(folder)
-        if parent != folder:
-            _make_folder(parent)
-        os.makedirs(folder, exist_ok=True)
-        _sync_folder(parent)
-
-
-def _sync_folder(folder: str) -> None:
-    """Make a new name in a folder survive a power cut. Windows has no such call, and needs none."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    def _parquet_files(self, folder: str) -> list[tuple[str, int, float]]:
+        return [file for file in self._medium.files(f"{self.root}/{folder}") if _DATA_FILE.search(file[0])]

@@ -1,0 +1,106 @@
+"""Keeps results under a name that says what they were made from, so that an entry is right or is not found.
+
+    cache/day=2026-03-02/<kind>.<state>.<item>.cached
+
+`state` is a hash of the inputs. An entry is a Parquet file followed by its CRC-32. Nothing here ever fails: what
+cannot be read is computed again, and what cannot be written is done without.
+"""
+
+import contextlib
+import datetime
+import hashlib
+import os
+import shutil
+import time
+import uuid
+import zlib
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from otel_stall.store.folder import CACHE_FOLDER, TEMPORARY_SUFFIX, Store
+
+CACHE_VARIABLE = "OTEL_STALL_CACHE"
+_ABANDONED_S = 3600
+
+
+class Key(NamedTuple):
+    day: datetime.date
+    kind: str
+    state: str
+    """Entries of one day and kind supersede those in another state."""
+
+
+def digest(parts: Iterable[object]) -> str:
+    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:32]
+
+
+class Cache:
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        """In the store, if that is a folder we may write to, or else with the user's other caches."""
+        chosen = os.environ.get(CACHE_VARIABLE, "")
+        if chosen.lower() == "off":
+            return cls(None)
+        if not chosen and store.is_local:
+            inside = Path(store.root, CACHE_FOLDER)
+            if os.access(inside if inside.exists() else store.root, os.W_OK):
+                return cls(inside)
+        caches = chosen or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "otel-stall")
+        return cls(Path(os.path.expanduser(caches), digest([store.root])))
+
+    def get(self, key: Key, item: str) -> memoryview | None:
+        if self._folder is not None:
+            with contextlib.suppress(OSError):
+                data = memoryview((self._folder / _name(key, item)).read_bytes())
+                if len(data) > 4 and data[-4:] == _checksum(data[:-4]):
+                    return data[:-4]
+        return None
+
+    def put(self, key: Key, item: str, data: memoryview) -> None:
+        if self._folder is None:
+            return
+        path = self._folder / _name(key, item)
+        temporary = path.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with temporary.open("xb") as file:
+                file.writelines([data, _checksum(data)])
+            temporary.replace(path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                temporary.unlink()
+
+    def tidy(
+        self, current: Collection[Key], examined: Collection[datetime.date], stored: Collection[datetime.date]
+    ) -> None:
+        """Drop the days that the store no longer has, and all but the current entries of the examined days."""
+        if self._folder is None:
+            return
+        days = {f"day={day}": day for day in stored}
+        keep = {(key.day, key.kind, key.state) for key in current}
+        with contextlib.suppress(OSError):
+            for folder in self._folder.glob("day=*"):
+                if folder.name not in days:
+                    shutil.rmtree(folder, ignore_errors=True)
+                elif days[folder.name] in examined:
+                    for name in os.listdir(folder):
+                        if (days[folder.name], *name.split(".")[:2]) not in keep:
+                            _discard(folder / name)
+
+
+def _name(key: Key, item: str) -> str:
+    return f"day={key.day}/{key.kind}.{key.state}.{item}.cached"
+
+
+def _checksum(data: memoryview) -> bytes:
+    return zlib.crc32(data).to_bytes(4, "big")
+
+
+def _discard(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        if path.suffix != TEMPORARY_SUFFIX or time.time() - path.stat().st_mtime > _ABANDONED_S:
+            path.unlink()

@@ -1,0 +1,113 @@
+"""A DuckDB connection that reads a store's files and builds the tables of `queries/views/`."""
+
+import contextlib
+import glob
+import itertools
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Self
+
+import duckdb
+import pyarrow as pa
+
+from otel_stall.analysis.catalog import definitions, required
+from otel_stall.errors import InputError
+from otel_stall.store.folder import Store
+from otel_stall.store.schema import SPANS
+
+MEMORY_VARIABLE = "OTEL_STALL_MEMORY"
+_LEAST_MEMORY_MB = 1000
+_MEMORY_PER_THREAD_MB = 250
+_NUMBERS = itertools.count()
+
+
+class Session:
+    """Its temporary tables are its own. What it puts in the database's schema, its siblings see."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        self._built: set[str] = set()
+
+    @classmethod
+    def connect(cls, spill_folder: str) -> Self:
+        settings: dict[str, str | bool | int | float | list[str]] = {
+            "autoinstall_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": spill_folder,
+        }
+        session = cls(duckdb.connect(config=settings))
+        memory_mb = max(_LEAST_MEMORY_MB, session.threads() * _MEMORY_PER_THREAD_MB)
+        limit = os.environ.get(MEMORY_VARIABLE) or f"{memory_mb}MB"
+        try:
+            session.execute(f"SET memory_limit = {literal(limit)}")
+        except duckdb.Error:
+            raise InputError(f"{MEMORY_VARIABLE}: {limit!r} is not an amount of memory, such as 4GB") from None
+        session.execute("SET GLOBAL TimeZone = 'UTC'")
+        return session
+
+    def sibling(self) -> "Session":
+        return Session(self._connection.cursor())
+
+    def threads(self) -> int:
+        return int(self.rows("SELECT current_setting('threads')")[0][0])
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def execute(self, sql: str) -> None:
+        self._connection.execute(sql)
+
+    def rows(self, sql: str) -> list[tuple]:  # type: ignore[type-arg]
+        return self._connection.execute(sql).fetchall()
+
+    def table(self, sql: str) -> pa.Table:
+        relation = self._connection.sql(sql)
+        if relation is None:
+            raise InputError("that SQL gives no rows; end it with a SELECT")
+        return relation.to_arrow_table()
+
+    @contextlib.contextmanager
+    def given(self, tables: Mapping[str, pa.Table]) -> Iterator[None]:
+        for name, table in tables.items():
+            self._connection.register(name, table)
+        try:
+            yield
+        finally:
+            for name in tables:
+                self._connection.unregister(name)
+
+    def scan(self, store: Store, paths: Sequence[str], schema: pa.Schema = SPANS) -> str:
+        """What to write after FROM for the rows of some of a store's files."""
+        if paths and store.is_local:
+            return local_scan(paths)
+        # DuckDB would have to download an extension to read S3 by itself, so Arrow reads for it.
+        name = f"scan_{next(_NUMBERS)}"
+        self._connection.register(name, _dataset(store, paths, schema) if paths else schema.empty_table())
+        return name
+
+    def build(self, names: Collection[str]) -> None:
+        """Compute these tables from this session's `stored_spans`, with all that they need."""
+        for name in required(names, through_tables=True):
+            if name in definitions() and name not in self._built:
+                _, is_table, select, _ = definitions()[name]
+                self.execute(f"CREATE OR REPLACE TEMP {'TABLE' if is_table else 'VIEW'} {name} AS {select}")
+                self._built.add(name)
+
+
+def _dataset(store: Store, paths: Sequence[str], schema: pa.Schema) -> object:
+    import pyarrow.dataset  # slow to load, and only S3 needs it
+
+    return pyarrow.dataset.dataset(list(paths), schema=schema, format="parquet", filesystem=store.filesystem)
+
+
+def local_scan(paths: Sequence[str]) -> str:
+    return f"read_parquet([{', '.join(literal(glob.escape(path)) for path in paths)}], hive_partitioning = false)"
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def judged_at(max_stalls: int | None) -> str:
+    """The columns of `stored_spans`, with this threshold in place of the recorded one."""
+    return "*" if max_stalls is None else f"* REPLACE (CAST({max_stalls:d} AS BIGINT) AS max_stalls)"

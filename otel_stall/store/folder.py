@@ -158,5 +158,14 @@ class Store:
         with self._medium.create(f"{self.root}/{path}") as file:
             yield file
 
+    def files(self, folder: str) -> list[tuple[str, int, float]]:
+        """The full path, size and time of each file below a folder of the store, whatever is removed meanwhile."""
+        return list(self._medium.files(f"{self.root}/{folder}"))
+
+    def drop_cache(self, day: datetime.date) -> None:
+        """Delete the summaries of a day that has expired. Those kept outside the store go at its next query."""
+        if self.is_local:
+            shutil.rmtree(f"{self.root}/{CACHE_FOLDER}/day={day}", ignore_errors=True)
+
     def _parquet_files(self, folder: str) -> list[tuple[str, int, float]]:
-        return [file for file in self._medium.files(f"{self.root}/{folder}") if _DATA_FILE.search(file[0])]
+        return [file for file in self.files(folder) if _DATA_FILE.search(file[0])]

@@ -23,11 +23,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
-import pyarrow.fs
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from otel_stall.store import ledger, retention
-from otel_stall.store.folder import TEMPORARY_SUFFIX, SpanFile, Store
+from otel_stall.store.disk import TEMPORARY_SUFFIX
+from otel_stall.store.folder import SpanFile, Store
 from otel_stall.store.merging import (
     PIECE_BYTES,
     Merge,
@@ -48,7 +49,7 @@ ABANDONED_S = 3600
 _MAX_SOURCES = 5000
 _MIN_OUTCOME_FILES = 16
 _MERGED = re.compile(r"[-/]merged[0-9a-f]{32}\.parquet$")
-_TEMPORARY = re.compile(r"\.[0-9a-f]{32}" + re.escape(TEMPORARY_SUFFIX))
+_TEMPORARY = re.compile(rf"/\.[0-9a-f]{{32}}{re.escape(TEMPORARY_SUFFIX)}$")
 
 
 @dataclass
@@ -151,11 +152,8 @@ class Compactor:
 
     def _merge_outcomes(self, progress: Progress) -> None:
         """Outcomes are a history, so every row stays."""
-        small = {
-            info.path
-            for info in self._listing("outcomes")
-            if info.size < SMALL_BYTES and info.base_name != "none.parquet"
-        }
+        files = self._store.files("outcomes")
+        small = {path for path, size, _ in files if size < SMALL_BYTES and not path.endswith("/none.parquet")}
         paths = sorted(small.intersection(self._live_paths()))[:_MAX_SOURCES]
 
         def write(sink: IO[bytes]) -> None:
@@ -208,7 +206,7 @@ class Compactor:
             else:
                 self._retained = first_kept_day, old
 
-    def _set_aside(self, files: list[SpanFile], traces: pyarrow.Array, progress: Progress) -> list[str]:
+    def _set_aside(self, files: list[SpanFile], traces: pa.Array, progress: Progress) -> list[str]:
         """Copies the rows of these traces out of one old day's files. Returns the files that can then go."""
         if not len(traces):
             return [file.path for file in files]
@@ -223,12 +221,12 @@ class Compactor:
 
     def _remove_due(self, progress: Progress) -> None:
         notes = self._notes()
-        listing = [info for folder in ("spans", "outcomes", ledger.FOLDER) for info in self._listing(folder)]
-        present = {info.path for info in listing}
+        folders = ("spans", "outcomes", ledger.FOLDER)
+        present = {path: modified_s for folder in folders for path, _, modified_s in self._store.files(folder)}
         now = time.monotonic()
         known_since, self._known_since = self._known_since, {}
         for note in notes:
-            left = note.files & present
+            left = note.files & present.keys()
             is_stale = time.time() - note.modified_s > ABANDONED_S
             if note.by is not None and note.by not in present:
                 if is_stale or not left:
@@ -239,21 +237,22 @@ class Compactor:
                 for path in sorted(left):
                     self._checkpoint()
                     self._store.remove(path)
-                    present.remove(path)
+                    del present[path]
                     progress.removed += 1
                 if note.by is None:
-                    self._remove_empty_folders(left)
+                    self._clear_days(left)
                 # An `expired` note outlasts its files, for the reader that listed them in mid-removal.
                 if note.by is not None or (is_stale and not left):
                     self._store.remove(note.path)
-        for info in listing:
-            if _TEMPORARY.fullmatch(info.base_name) and time.time() - info.mtime_ns / 1e9 > ABANDONED_S:
-                self._store.remove(info.path)
+        for path, modified_s in present.items():
+            if _TEMPORARY.search(path) and time.time() - modified_s > ABANDONED_S:
+                self._store.remove(path)
 
-    def _remove_empty_folders(self, paths: Iterable[str]) -> None:
-        if isinstance(self._store.filesystem, pyarrow.fs.LocalFileSystem):
-            for folder in {os.path.dirname(path) for path in paths}:
-                with contextlib.suppress(OSError):  # Arrow can only remove a folder along with what it holds.
+    def _clear_days(self, expired: Iterable[str]) -> None:
+        for folder in {os.path.dirname(path) for path in expired}:
+            self._store.drop_cache(datetime.date.fromisoformat(folder.rpartition("=")[2]))
+            if self._store.is_local:
+                with contextlib.suppress(OSError):  # It may hold the start of a trace that is still kept.
                     os.rmdir(folder)
 
     def _live_span_files(self) -> list[SpanFile]:
@@ -280,10 +279,6 @@ class Compactor:
 
     def _create(self, path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
         return self._store.create(path.removeprefix(self._store.root + "/"))
-
-    def _listing(self, folder: str) -> list[pyarrow.fs.FileInfo]:
-        selector = pyarrow.fs.FileSelector(f"{self._store.root}/{folder}", recursive=True, allow_not_found=True)
-        return [info for info in self._store.filesystem.get_file_info(selector) if info.is_file]
 
 
 def _id(paths: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ Paths are relative to the store's root. An `expired` note is what makes retentio
 several files, and removing those one by one would show half of it.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable
@@ -39,7 +40,7 @@ def note_text(root: str, files: Iterable[str], by: str | None = None) -> bytes:
 def read_notes(filesystem: pyarrow.fs.FileSystem, root: str, kinds: tuple[str, ...]) -> list[Note]:
     """The notes of these kinds, oldest first."""
     notes = []
-    for info in filesystem.get_file_info(pyarrow.fs.FileSelector(f"{root}/{FOLDER}", allow_not_found=True)):
+    for info in _listing(filesystem, root):
         if info.base_name.startswith(kinds) and info.extension == "json":
             try:
                 with filesystem.open_input_stream(info.path) as file:
@@ -57,6 +58,14 @@ def read_notes(filesystem: pyarrow.fs.FileSystem, root: str, kinds: tuple[str, .
 def expired_paths(filesystem: pyarrow.fs.FileSystem, root: str) -> set[str]:
     """Files that no longer count. Ask after listing the store, since a note comes before any removal."""
     return {path for note in read_notes(filesystem, root, ("expired",)) for path in note.files}
+
+
+def _listing(filesystem: pyarrow.fs.FileSystem, root: str) -> list[pyarrow.fs.FileInfo]:
+    selector = pyarrow.fs.FileSelector(f"{root}/{FOLDER}", allow_not_found=True)
+    for _ in range(5):
+        with contextlib.suppress(FileNotFoundError):  # Arrow gives up if a file goes while it lists.
+            return list(filesystem.get_file_info(selector))
+    return list(filesystem.get_file_info(selector))
 
 
 def _full(root: str, path: str) -> str:

@@ -61,7 +61,7 @@ def selection_options(command: Command) -> Command:
     def with_selection(
         since: str | None, until: str | None, where: tuple[str, ...], max_stalls: int | None = None, **options: Any
     ) -> Any:
-        from otel_stall.analysis.filters import selection_of  # loads DuckDB, which --help can do without
+        from otel_stall.analysis.filters import selection_of  # loads DuckDB, which `serve` and `check` do without
 
         return command(selection=selection_of(since, until, _conditions(where), max_stalls), **options)
 
@@ -92,3 +92,18 @@ def share(text: str) -> float:
     if not 0 <= value <= 1:
         raise click.BadParameter(f"{text!r} is not a share; write one from 0 to 1, as 0.05, or a percentage, as 5%")
     return value
+
+
+budget_option = click.option(
+    "--budget",
+    type=share,
+    default="1%",
+    show_default=True,
+    help="The share of successful runs that may be stopped.",
+)
+
+confidence_option = click.option(
+    "--confidence", type=share, default="95%", show_default=True, help="How sure it must be that the budget is kept."
+)
+
+prices_option = click.option("--prices", metavar="FILE", help="CSV of model,input_per_million,output_per_million.")

@@ -8,6 +8,7 @@ import json
 import math
 import os
 import sys
+import textwrap
 import uuid
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -26,6 +27,7 @@ MAX_TABLE_ROWS = 10_000
 _SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".parquet": "parquet"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\N{FULLWIDTH EQUALS SIGN}")
 _BATCH_ROWS = 8192
+_PROSE_WIDTH = 100
 
 
 def write_table(
@@ -38,18 +40,18 @@ def write_table(
     format = format_of(format, path)
     if format == "parquet" and path is None and sys.stdout.isatty():
         raise InputError("Parquet is not for a terminal; add --output FILE")
+    if format == "table":
+        write_text(text_table(table.slice(0, MAX_TABLE_ROWS), percent), path)
+        if len(table) > MAX_TABLE_ROWS:
+            warn(f"Showing {MAX_TABLE_ROWS:,} of {len(table):,} rows; --format csv gives them all.")
+        return
     with open_output(path) as file:
         if format == "parquet":
             pq.write_table(table.rename_columns(_distinct(table.column_names)), file, compression="zstd")
         elif format == "jsonl":
             _write_json_lines(table, file)
-        elif format == "csv":
-            _write_csv(table, file)
         else:
-            encoding = "utf-8" if path else sys.stdout.encoding or "utf-8"
-            file.write(text_table(table.slice(0, MAX_TABLE_ROWS), percent).encode(encoding, "backslashreplace") + b"\n")
-    if format == "table" and len(table) > MAX_TABLE_ROWS:
-        print(f"Showing {MAX_TABLE_ROWS:,} of {len(table):,} rows; --format csv gives them all.", file=sys.stderr)
+            _write_csv(table, file)
 
 
 def format_of(format: str | None, path: str | None) -> str:
@@ -96,13 +98,36 @@ def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collect
     """Lines of cells under a ruled header, each cell safe for a terminal. `right` are the places of numbers."""
     lines = [[printable(cell) for cell in line] for line in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
+    lines.insert(1, ["-" * width if heading else "" for heading, width in zip(header, widths, strict=True)])
 
     def padded(cell: str, place: int) -> str:
         gap = " " * (widths[place] - cell_len(cell))
         return gap + cell if place in right else cell + gap
 
     return "\n".join("  ".join(padded(cell, place) for place, cell in enumerate(line)).rstrip() for line in lines)
+
+
+def paragraph(text: str, indent: str = "", hanging: str | None = None) -> str:
+    """Prose that may hold users' text, wrapped and safe for a terminal."""
+    return textwrap.fill(
+        printable(text),
+        _PROSE_WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent if hanging is None else hanging,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def write_text(text: str, path: str | None = None) -> None:
+    """Write text for people. What the terminal's encoding lacks is spelled out."""
+    encoding = "utf-8" if path else sys.stdout.encoding or "utf-8"
+    with open_output(path) as file:
+        file.write(text.encode(encoding, "backslashreplace") + b"\n")
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr)
 
 
 def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:

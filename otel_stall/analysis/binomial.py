@@ -1,0 +1,57 @@
+"""The exact (Clopper-Pearson) upper bound on a share, and how many trials it takes to get under a budget."""
+
+import functools
+import math
+
+
+@functools.lru_cache(maxsize=4096)
+def upper_bound(events: int, trials: int, confidence: float) -> float:
+    """The highest share under which so few events still have a chance of `1 - confidence`.
+
+    >>> round(upper_bound(0, 299, 0.95), 5)
+    0.00997
+    """
+    if events >= trials:
+        return 1.0
+    low, high = events / trials, 1.0
+    while high - low > 1e-13 * high:
+        middle = (low + high) / 2
+        if _chance_of_at_most(events, trials, middle) > 1 - confidence:
+            low = middle
+        else:
+            high = middle
+    return high
+
+
+@functools.lru_cache(maxsize=4096)
+def trials_needed(events: int, budget: float, confidence: float) -> int:
+    """The fewest trials among which so many events have an upper bound within the budget.
+
+    >>> trials_needed(0, 0.01, 0.95)
+    299
+    """
+
+    def enough(trials: int) -> bool:
+        return _chance_of_at_most(events, trials, budget) <= 1 - confidence
+
+    too_few = int(events / budget)
+    plenty = too_few + 1
+    while not enough(plenty):
+        too_few, plenty = plenty, plenty * 2
+    while plenty - too_few > 1:
+        middle = (too_few + plenty) // 2
+        too_few, plenty = (too_few, middle) if enough(middle) else (middle, plenty)
+    return plenty
+
+
+def _chance_of_at_most(events: int, trials: int, share: float) -> float:
+    """The binomial tail, for a share of at least `events / trials`, where the terms shrink from `events` down."""
+    ways = math.lgamma(trials + 1) - math.lgamma(events + 1) - math.lgamma(trials - events + 1)
+    term = total = math.exp(ways + events * math.log(share) + (trials - events) * math.log1p(-share))
+    odds = (1 - share) / share
+    for count in range(events, 0, -1):
+        term *= odds * count / (trials - count + 1)
+        total += term
+        if term <= total * 1e-16:
+            break
+    return total

@@ -1,0 +1,79 @@
+"""A price list, from CSV as spreadsheets save it."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterator
+
+from otel_stall.analysis.text_files import read_text
+from otel_stall.errors import InputError
+
+_EXAMPLE = "model,input_per_million,output_per_million"
+_COLUMNS = (r"model( name)?", r"(.* )?(input|prompt)( .*)?", r"(.* )?(output|completion)( .*)?")
+_OTHER_PRICES = re.compile(r"cache|batch")
+_OTHER_UNITS = re.compile(r"\b(1 ?k|1 ?000(?! ?000)|thousand|per token)\b")
+_CURRENCY = re.compile(r"[$€£¥\s]|USD|EUR|GBP", re.IGNORECASE)
+_NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", re.IGNORECASE | re.ASCII)
+_THOUSANDS_OR_DECIMAL = re.compile(r"\+?[1-9]\d{0,2},\d{3}")
+
+
+def read_prices(path: str | os.PathLike[str]) -> dict[str, tuple[float, float]]:
+    """Each model's price for a million input tokens and for a million output tokens."""
+    rows, places = _table(read_text(path), path)
+    prices: dict[str, tuple[float, float]] = {}
+    for line, cells in rows:
+        if not any(cells) or cells[0].startswith("#") or _places(cells):
+            continue
+        where = f"{path}, line {line}"
+        if len(cells) <= max(places[:3]) or any(cells[places[3] :]) or not cells[places[0]]:
+            raise InputError(f"{where}: expected a model and two prices, in the columns of the header")
+        model = cells[places[0]].lower()
+        price = _number(cells[places[1]], where), _number(cells[places[2]], where)
+        if prices.setdefault(model, price) != price:
+            raise InputError(f'{where}: "{model}" already has another price; keep one of them')
+    if not prices:
+        raise InputError(f"{path}: there are no prices under the header")
+    return prices
+
+
+def _table(text: str, path: str | os.PathLike[str]) -> tuple[Iterator[tuple[int, list[str]]], list[int]]:
+    """The rows under the header, which is the first row to name all three columns, and the columns' places."""
+    for delimiter in ",;\t|":
+        rows = _rows(text, delimiter, path)
+        for line, cells in rows:
+            if places := _places(cells):
+                if any(_OTHER_UNITS.search(_words(cells[place])) for place in places[1:3]):
+                    raise InputError(f"{path}, line {line}: prices must be for a million tokens, as in {_EXAMPLE}")
+                return rows, places
+    raise InputError(f"{path}: found no header; a price list is CSV that starts with {_EXAMPLE}")
+
+
+def _rows(text: str, delimiter: str, path: str | os.PathLike[str]) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: not valid CSV: {error}") from None
+
+
+def _words(heading: str) -> str:
+    return " ".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower()))
+
+
+def _places(cells: list[str]) -> list[int]:
+    """Where a header has the model and the two prices, then its width. Empty for any other row."""
+    headings = ["" if _OTHER_PRICES.search(words) else words for words in map(_words, cells)]
+    found = [[place for place, words in enumerate(headings) if re.fullmatch(column, words)] for column in _COLUMNS]
+    places = [matches[0] for matches in found if len(matches) == 1]
+    return [*places, len(cells)] if len(set(places)) == len(_COLUMNS) else []
+
+
+def _number(cell: str, where: str) -> float:
+    text = _CURRENCY.sub("", cell)
+    if _THOUSANDS_OR_DECIMAL.fullmatch(text):
+        raise InputError(f'{where}: the comma in "{cell}" may mark thousands or decimals; use a point or nothing')
+    if not _NUMBER.fullmatch(text):
+        raise InputError(f'{where}: "{cell}" is not a price; write a number from 0 up, such as 2.50')
+    return float(text.replace(",", "."))

@@ -1,0 +1,129 @@
+"""The fleet at a glance. It reads only per-run views, and only aggregates and a few worst rows come back."""
+
+import datetime
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from otel_stall.analysis import named
+from otel_stall.analysis.engine import Engine, Selection
+from otel_stall.analysis.tuning import BUDGET, CONFIDENCE, Tuning, tune
+from otel_stall.analysis.wording import counted, duration, percent
+
+Row = dict[str, Any]
+WORST = 8
+_HOURLY_UP_TO = datetime.timedelta(days=3)
+
+
+class Figure(NamedTuple):
+    label: str
+    value: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """Each part holds the rows of the named query that it is called after."""
+
+    selection: Selection
+    summary: Row
+    stall_rates: dict[str, list[Row]]
+    """By dimension: the periods in order, and of any other dimension the worst few."""
+    reasons: list[Row]
+    endings: list[Row]
+    worst_tools: list[Row]
+    worst_runs: list[Row]
+    waste: list[Row]
+    tuning: Tuning
+
+    @property
+    def stall_rate(self) -> float:
+        return float(self.summary["stalled"] / self.summary["runs"])
+
+    @property
+    def period(self) -> str:
+        """The step of the time axis: "hour" or "day"."""
+        first, last = self.summary["first_start_utc"], self.summary["last_start_utc"]
+        return "hour" if first and last - first <= _HOURLY_UP_TO else "day"
+
+    @property
+    def over_time(self) -> list[Row]:
+        return sorted((row for row in self.stall_rates[self.period] if row["value"]), key=lambda row: row["value"])
+
+    @property
+    def breakdowns(self) -> dict[str, list[Row]]:
+        """The dimensions in which the runs differ."""
+        dimensions = ("agent", "model", "service", "version")
+        return {name: self.stall_rates[name] for name in dimensions if len(self.stall_rates[name]) > 1}
+
+    def coverage(self) -> str:
+        """Which runs these are, and how they were judged."""
+        summary, selection = self.summary, self.selection
+        text = f"{counted(summary['runs'], 'run')} with {counted(summary['calls'], 'tool call')}"
+        if summary["first_start_utc"]:
+            text += f", started from {summary['first_start_utc']:%Y-%m-%d %H:%M}"
+            text += f" to {summary['last_start_utc']:%Y-%m-%d %H:%M} UTC"
+            text += f" ({summary['undated']:,} undated)" if summary["undated"] else ""
+        if selection.where:
+            text += ", where " + " and ".join(f"{name} is {value}" for name, value in selection.where.items())
+        low, high = summary["lowest_max_stalls"], summary["highest_max_stalls"]
+        if low is not None:
+            text += f", judged at max_stalls = {low}" + (f" to {high}" if high != low else "")
+        return text + "."
+
+    def figures(self) -> list[Figure]:
+        summary, fleet = self.summary, self.stall_rates["fleet"][0]
+        interval = f"95% interval {percent(fleet['rate_low'])} to {percent(fleet['rate_high'])}"
+        wasted = self._wasted("calls_wasted") or 0
+        of_all = percent(wasted / max(summary["calls"], 1))
+        figures = [
+            Figure("Stall rate", percent(self.stall_rate), interval),
+            Figure(
+                "Stalled runs",
+                f"{summary['stalled']:,}",
+                f"{summary['halted']:,} halted, {summary['stalled_successes']:,} went on to succeed",
+            ),
+            Figure("Calls wasted", f"{wasted:,}", f"after a stall; {of_all} of all calls"),
+        ]
+        if tokens := (self._wasted("input_tokens_wasted") or 0) + (self._wasted("output_tokens_wasted") or 0):
+            figures.append(Figure("Tokens wasted", f"{tokens:,}", "input and output"))
+        if (seconds := self._wasted("seconds_wasted")) is not None:
+            figures.append(Figure("Time wasted", duration(seconds), "summed over runs"))
+        if (money := self._wasted("money_wasted")) is not None:
+            unpriced = sum(row["money_wasted"] is None and bool(row["input_tokens_wasted"]) for row in self.waste)
+            detail = f"without {counted(unpriced, 'unpriced model')}" if unpriced else "in the currency of your prices"
+            figures.append(Figure("Money wasted", f"{money:,.2f}" if money >= 0.1 else f"{money:.2g}", detail))
+        return figures
+
+    def warnings(self) -> list[str]:
+        faults = [f"{self.summary[name]:,} {name}" for name in ("blind", "incomplete") if self.summary[name]]
+        if not faults:
+            return []
+        return [f"A stall can hide in some of these runs ({', '.join(faults)}); `otel-stall doctor` says why."]
+
+    def _wasted(self, column: str) -> Any:
+        known = [row[column] for row in self.waste if row[column] is not None]
+        return sum(known) if known else None
+
+
+def build_report(
+    engine: Engine,
+    selection: Selection | None = None,
+    prices: named.Prices | None = None,
+    budget: float = BUDGET,
+    confidence: float = CONFIDENCE,
+) -> Report:
+    """`selection` is the engine's own, and is only described."""
+    named.require_runs(engine)
+    rates = engine.query(named.text_of("report/stall_rates")).to_pylist()
+    dimensions = ("fleet", "agent", "model", "service", "version", "day", "hour")
+    return Report(
+        selection=selection or Selection(),
+        summary=named.run(engine, "summary").to_pylist()[0],
+        stall_rates={name: [row for row in rates if row["dimension"] == name] for name in dimensions},
+        reasons=named.run(engine, "reasons").to_pylist(),
+        endings=named.first_rows(engine, "endings", 20),
+        worst_tools=named.first_rows(engine, "worst_tools", WORST),
+        worst_runs=named.first_rows(engine, "worst_runs", WORST),
+        waste=named.run(engine, "waste", prices).to_pylist(),
+        tuning=tune(engine, budget=budget, confidence=confidence),
+    )

@@ -1,0 +1,52 @@
+"""`otel-stall doctor`: what keeps the rule or the tuning from working, and how to fix it."""
+
+import click
+
+from otel_stall.analysis.doctor import findings
+from otel_stall.analysis.engine import Selection, open_engine
+from otel_stall.analysis.named import require_runs
+from otel_stall.analysis.report import Row
+from otel_stall.analysis.wording import named
+from otel_stall.cli import options
+from otel_stall.cli.output import format_of, paragraph, write_table, write_text
+from otel_stall.store.folder import Store
+
+_HEALTHY = "Nothing to fix: no faulty snapshot, blind agent, lost span, disputed verdict or missing holdout was found."
+
+
+@click.command("doctor")
+@options.store_option
+@click.option("--strict", is_flag=True, help="Exit with 1 if there is a finding.")
+@options.selection_options
+@options.format_option
+@options.output_option
+@options.engine_option
+def command(
+    store: str, strict: bool, selection: Selection, format: str | None, output: str | None, engine: str
+) -> None:
+    """Find faults in what the fleet records, each with its fix.
+
+    \b
+    Example:
+      otel-stall doctor --store stalls --since 7d --until 1h
+    """
+    with open_engine(Store(store), selection, engine) as opened:
+        require_runs(opened)
+        table = findings(opened)
+    if format_of(format, output) == "table":
+        write_text("\n\n".join(map(_finding_text, table.to_pylist())) or _HEALTHY, output)
+    else:
+        write_table(table, format, output)
+    if strict and len(table):
+        raise SystemExit(1)
+
+
+def _finding_text(finding: Row) -> str:
+    return "\n".join(
+        [
+            paragraph(f"{finding['finding']}: agent {named(finding['agent'])}"),
+            paragraph(finding["problem"], "  "),
+            paragraph(f"Fix: {finding['fix']}", "  "),
+            paragraph(f"Example run: {finding['example_run_id']}", "  "),
+        ]
+    )

@@ -1,0 +1,124 @@
+"""`otel-stall explain`: one run, call by call."""
+
+from collections.abc import Callable
+
+import click
+
+from otel_stall.analysis.explain import explain
+from otel_stall.analysis.report import Row
+from otel_stall.analysis.wording import MEANINGS, counted, named
+from otel_stall.cli import options
+from otel_stall.cli.output import aligned, format_of, paragraph, warn, write_table, write_text
+from otel_stall.store.folder import Store
+
+_PREVIEW_CHARS = 40
+
+
+@click.command("explain")
+@click.argument("run")
+@options.store_option
+@options.max_stalls_option
+@options.format_option
+@options.output_option
+@options.engine_option
+def command(run: str, store: str, max_stalls: int | None, format: str | None, output: str | None, engine: str) -> None:
+    """Show one run call by call, with the rule's verdicts.
+
+    RUN is a run id or a trace id.
+
+    \b
+    Example:
+      otel-stall explain 4bf92f3577b34da6a3ce929d0e0e4736 --store stalls
+    """
+    found = explain(Store(store), run, max_stalls, engine)
+    if format_of(format, output) == "table":
+        calls = found.timeline.to_pylist()
+        texts = [_run_text(row, [call for call in calls if call["run_key"] == row["run_key"]]) for row in found.runs]
+        write_text("\n\n\n".join(texts), output)
+    else:
+        write_table(found.timeline, format, output)
+    if found.matches > len(found.runs):
+        warn(f"{found.matches:,} runs have this id; these are the latest {len(found.runs)}.")
+
+
+def _run_text(run: Row, calls: list[Row]) -> str:
+    facts = [f"{name} {run[name]}" for name in ("agent", "model", "service", "version") if run[name]]
+    if run["started_at"]:
+        facts.append(f"started {run['started_at']:%Y-%m-%d %H:%M:%S} UTC")
+    facts += [f"ending {named(run['reason'])}", f"outcome {named(run['outcome'])}"]
+    parts = [paragraph(f"Run {run['run_id']}") + "\n" + paragraph(", ".join(facts))]
+    if calls:
+        parts.append(_calls(calls, run["stop_call"]))
+    return "\n\n".join([*parts, paragraph(_conclusion(run))])
+
+
+def _conclusion(run: Row) -> str:
+    if run["stall_reason"]:
+        text = (
+            f"{run['stall_reason']} at call {run['stop_call']:,}: {run['stall_agent'] or 'the agent'} "
+            f"{MEANINGS[run['stall_reason']]}. "
+        )
+        after = counted(run["calls_after"], "more call")
+        text += "It was halted." if run["halted"] else f"It was not halted, and made {after}."
+    else:
+        text = f"No stall in {counted(run['calls'], 'call')}: the count peaked at {run['peak_stalls']}"
+        text += f", and max_stalls was {run['max_stalls']}." if run["max_stalls"] else "."
+    if run["blind"]:
+        text += f" {counted(run['blind_calls'], 'call')} could not be judged; `otel-stall doctor` says why."
+    if not run["complete"]:
+        text += " Spans are missing, or the run is still going. A turn beside a gap counts as fresh."
+    return text
+
+
+def _calls(calls: list[Row], stop_call: int | None) -> str:
+    def present(name: str) -> bool:
+        return any(call[name] is not None for call in calls)
+
+    columns: dict[str, Callable[[Row], str]] = {"call": lambda call: str(call["call"])}
+    if any(call["scope"] > 1 for call in calls):
+        columns["scope"] = lambda call: f"{call['scope']} {call['agent'] or ''}"
+    columns["turn"] = lambda call: str(call["turn"] or "")
+    columns["tool"] = lambda call: named(call["tool"])
+    columns["arguments"] = lambda call: _seen(call["call_fp"], call["same_call_as"])
+    if present("state_fp"):
+        columns["state"] = _state
+    columns["result"] = lambda call: _seen(call["result_fp"], call["same_result_as"]) + ", error" * bool(call["failed"])
+    if present("wrote"):
+        columns["wrote"] = lambda call: {True: "yes", False: "no", None: "unknown"}[call["wrote"]]
+    columns["count"] = lambda call: str(call["stalls"]) if call["closes_turn"] else ""
+    columns["verdict"] = lambda call: _verdict(call) + "  <- stop" * (call["call"] == stop_call)
+    for name in ("args_preview", "result_preview"):
+        if present(name):
+            columns[name.replace("_", " ")] = _preview(name)
+    right = [place for place, name in enumerate(columns) if name in ("call", "turn", "count")]
+    return aligned(list(columns), [[cell(call) for cell in columns.values()] for call in calls], right)
+
+
+def _seen(fingerprint: str | None, same_as: int | None) -> str:
+    return "unknown" if fingerprint is None else f"same as {same_as}" if same_as else "new"
+
+
+def _state(call: Row) -> str:
+    if call["state_fp"] is None:
+        return "unknown"
+    return {True: "changed", False: "unchanged", None: "new"}[call["state_changed"]]
+
+
+def _verdict(call: Row) -> str:
+    """A turn has one verdict, which stands by its last call."""
+    if call["status"] == "ignored":
+        return "ignored"
+    blind = " (blind)" if call["evidence"] == "none" and call["status"] == "fresh" else ""
+    if not call["closes_turn"]:
+        return blind.strip()
+    if call["stalled"]:
+        return str(call["reason"])
+    return ("same answer" if call["status"] == "fresh" and call["reason"] else str(call["status"])) + blind
+
+
+def _preview(name: str) -> Callable[[Row], str]:
+    def cell(call: Row) -> str:
+        text = call[name] or ""
+        return text if len(text) <= _PREVIEW_CHARS else text[: _PREVIEW_CHARS - 3] + "..."
+
+    return cell

@@ -1,0 +1,127 @@
+"""`otel-stall report`: the fleet at a glance, as text or as a page."""
+
+import click
+
+from otel_stall.analysis import advice
+from otel_stall.analysis.engine import Selection, open_engine
+from otel_stall.analysis.prices import read_prices
+from otel_stall.analysis.report import Report, Row, build_report
+from otel_stall.analysis.wording import MEANINGS, exact_percent, named, percent
+from otel_stall.cli import options
+from otel_stall.cli.output import aligned, open_output, paragraph, warn, write_text
+from otel_stall.store.folder import Store
+
+_LATEST_PERIODS = 7
+_WORST = 5
+
+
+@click.command("report")
+@options.store_option
+@click.option("--html", metavar="FILE", help="Also write a page with charts, which works offline.")
+@click.option("--fail-above", type=options.share, metavar="RATE", help="Exit with 1 if more of the runs stalled.")
+@options.selection_options
+@options.max_stalls_option
+@options.prices_option
+@options.budget_option
+@options.confidence_option
+@options.engine_option
+def command(
+    store: str,
+    html: str | None,
+    fail_above: float | None,
+    selection: Selection,
+    prices: str | None,
+    budget: float,
+    confidence: float,
+    engine: str,
+) -> None:
+    """Show how often runs stall, why, and what it costs.
+
+    \b
+    Examples:
+      otel-stall report --store stalls --since 7d --html stalls.html
+      otel-stall report --store stalls --where version=1.5.0 --fail-above 2%
+    """
+    price_list = read_prices(prices) if prices else None
+    with open_engine(Store(store), selection, engine) as opened:
+        report = build_report(opened, selection, price_list, budget, confidence)
+        if html:
+            from otel_stall.analysis.page.render import render_page
+
+            page = render_page(report, opened)
+            with open_output(html) as file:
+                file.write(page.encode())
+    if html != "-":
+        write_text(report_text(report))
+        if html:
+            warn(f"Wrote {html}")
+    if fail_above is not None and report.stall_rate > fail_above:
+        stalled, runs = report.summary["stalled"], report.summary["runs"]
+        warn(
+            f"Failed: {stalled:,} of {runs:,} runs stalled ({percent(report.stall_rate)}), "
+            f"which is above {exact_percent(fail_above)}."
+        )
+        raise SystemExit(1)
+
+
+def report_text(report: Report) -> str:
+    figures = report.figures()
+    width = max(len(figure.value) for figure in figures)
+    parts = [
+        paragraph(report.coverage()),
+        "\n".join(f"{figure.label:<14}{figure.value:>{width}}  ({figure.detail})" for figure in figures),
+        *map(paragraph, report.warnings()),
+        *(_rates(dimension, rows[:_WORST]) for dimension, rows in report.breakdowns.items()),
+    ]
+    if len(report.over_time) > 1:
+        parts.append(_rates(f"{report.period} (UTC)", report.over_time[-_LATEST_PERIODS:], "latest"))
+    if report.reasons:
+        parts += [_reasons(report.reasons), _tools(report.worst_tools[:_WORST]), _runs(report.worst_runs[:_WORST])]
+    parts.append(_endings(report.endings))
+    for group in report.tuning.groups:
+        nudge = f" ({advice.name_of(group)})" if group.nudge_at else ""
+        parts.append(f"{advice.headline(group)}{nudge}\n{paragraph(advice.grounds(group, report.tuning))}")
+    parts.append(paragraph(" ".join([*advice.caveats(report.tuning.groups), advice.ASSUMPTION])))
+    return "\n\n".join(parts)
+
+
+def _rates(dimension: str, rows: list[Row], chosen: str = "worst") -> str:
+    if rows[0]["of_values"] > len(rows):
+        dimension += f", {chosen} {len(rows)} of {rows[0]['of_values']:,}"
+    cells = [
+        [
+            named(row["value"]),
+            f"{row['runs']:,}",
+            f"{row['stalled']:,}",
+            percent(row["stall_rate"]),
+            f"{percent(row['rate_low'])} to {percent(row['rate_high'])}",
+        ]
+        for row in rows
+    ]
+    return aligned((dimension, "runs", "stalled", "rate", "95% interval"), cells, right=(1, 2, 3))
+
+
+def _reasons(rows: list[Row]) -> str:
+    cells = [
+        [row["stall_reason"], f"{row['stalled']:,}", f"{row['calls_wasted']:,}", MEANINGS[row["stall_reason"]]]
+        for row in rows
+    ]
+    return aligned(("reason", "stalled", "calls wasted", "the agent"), cells, right=(1, 2))
+
+
+def _tools(rows: list[Row]) -> str:
+    cells = [[named(row["tool"]), f"{row['stalled']:,}", f"{row['calls_wasted']:,}"] for row in rows]
+    return aligned(("worst tools", "stalled", "calls wasted"), cells, right=(1, 2))
+
+
+def _runs(rows: list[Row]) -> str:
+    cells = [
+        [row["run_id"], named(row["tool"]), f"{row['stop_call']:,} of {row['calls']:,}", row["stall_reason"]]
+        for row in rows
+    ]
+    return aligned(("worst runs (see `otel-stall explain`)", "tool", "stop call", "reason"), cells, right=(2,))
+
+
+def _endings(rows: list[Row]) -> str:
+    cells = [[named(row["ending"]), f"{row['runs']:,}", f"{row['stalled']:,}"] for row in rows]
+    return aligned(("recorded ending", "runs", "stalled"), cells, right=(1, 2))

@@ -1,0 +1,135 @@
+"""`otel-stall tune`: what each threshold would have cost and saved, and which to use."""
+
+from collections.abc import Callable
+
+import click
+
+from otel_stall.analysis import advice, named
+from otel_stall.analysis.engine import Selection, open_engine
+from otel_stall.analysis.policy_file import check_writable, revised
+from otel_stall.analysis.tuning import Group, Threshold, Tuning, tune
+from otel_stall.analysis.wording import counted, duration, percent
+from otel_stall.cli import options
+from otel_stall.cli.output import aligned, format_of, open_output, paragraph, warn, write_table, write_text
+from otel_stall.store.folder import Store
+
+_GROUPS_IN_FULL = 4
+_MAX_WARNINGS = 10
+
+
+@click.command("tune")
+@options.store_option
+@click.option(
+    "--by", multiple=True, metavar="COLUMN", help="Tune each value of a column or label apart. May be repeated."
+)
+@options.budget_option
+@options.confidence_option
+@click.option("--write", metavar="FILE", help="Put the recommendation in this policy file, and keep the rest of it.")
+@options.selection_options
+@options.format_option
+@options.output_option
+@options.engine_option
+def command(
+    store: str,
+    by: tuple[str, ...],
+    budget: float,
+    confidence: float,
+    write: str | None,
+    selection: Selection,
+    format: str | None,
+    output: str | None,
+    engine: str,
+) -> None:
+    """Recommend max_stalls from the fleet's own runs.
+
+    It is the lowest threshold, from 2 up, that is shown to stop no more successful runs than the budget allows.
+
+    \b
+    Examples:
+      otel-stall tune --store stalls
+      otel-stall tune --store stalls --by agent --budget 0.5% --write policy.toml
+    """
+    if write:
+        check_writable(by)
+    for_people = format_of(format, output) == "table"
+    with open_engine(Store(store), selection, engine) as opened:
+        named.require_runs(opened)
+        tuning = tune(opened, by, budget, confidence)
+        pooled = tune(opened, (), budget, confidence) if tuning.by else tuning
+        warnings = advice.outliers(tuning, pooled)
+        hints = advice.poll_hints(opened)
+
+    # Runs that were chosen by --where cannot speak for agents that they leave out.
+    fallback = pooled if tuning.by and not selection.where else None
+    revision = revised(write, tuning, fallback) if write else None
+    if len(warnings) > _MAX_WARNINGS:
+        warnings[_MAX_WARNINGS:] = [f"So may {counted(len(warnings) - _MAX_WARNINGS, 'more group')}."]
+    notes = [f"Warning: {warning}" for warning in warnings] + [f"Hint: {hint}" for hint in hints]
+    if for_people:
+        write_text("\n\n".join([tuning_text(tuning), *map(paragraph, notes)]), output)
+    else:
+        write_table(tuning.table(), format, output)
+        for note in advice.caveats(tuning.groups) + notes:
+            warn(note)
+    if revision:
+        if revision.text is not None:
+            with open_output(write) as file:
+                file.write(revision.text.encode())
+        for note in revision.notes:
+            warn(f"{write}: {note}")
+
+
+def tuning_text(tuning: Tuning) -> str:
+    """A few groups in full, or else a line for each."""
+    if len(tuning.groups) <= _GROUPS_IN_FULL:
+        parts = [_in_full(group, tuning) for group in tuning.groups]
+    else:
+        parts = [_overview(tuning), "--where shows one group's every threshold, and --format csv those of all."]
+    notes = [*advice.caveats(tuning.groups), advice.ASSUMPTION]
+    if not tuning.by:
+        notes.append("Agents and models differ: try --by agent, or --by model.")
+    return "\n\n".join([*parts, paragraph(" ".join(notes))])
+
+
+def _in_full(group: Group, tuning: Tuning) -> str:
+    title = (
+        f"Evidence from {advice.name_of(group)}: {counted(group.runs, 'run')}, of which {group.successes:,} "
+        f"succeeded and {group.failures:,} failed"
+    )
+    verdict = paragraph(advice.headline(group)) + "\n" + paragraph(advice.grounds(group, tuning))
+    return "\n\n".join([paragraph(title), *([_thresholds(group)] if group.runs else []), verdict])
+
+
+def _thresholds(group: Group) -> str:
+    columns: dict[str, Callable[[Threshold], str]] = {
+        "max_stalls": lambda row: f"{row.max_stalls}",
+        "stopped": lambda row: f"{row.stopped:,}",
+        "false stops": lambda row: f"{row.false_stops:,}",
+        "at most": lambda row: percent(row.false_stop_bound),
+        "recovered": lambda row: f"{row.recovered:,}",
+        "calls saved": lambda row: f"{row.calls_saved:,}",
+    }
+    if group.thresholds[0].tokens_saved:
+        columns["tokens saved"] = lambda row: f"{row.tokens_saved:,}"
+    if group.thresholds[0].seconds_saved:
+        columns["time saved"] = lambda row: duration(row.seconds_saved or 0)
+    rows = []
+    for row in group.thresholds:
+        rows.append([cell(row) for cell in columns.values()] + ["<- recommended" if row is group.recommended else ""])
+        if not row.stopped and row.max_stalls >= group.nearest.max_stalls:  # every later row is the same
+            break
+    return aligned([*columns, ""], rows, right=range(len(columns)))
+
+
+def _overview(tuning: Tuning) -> str:
+    rows = []
+    for group in tuning.groups:
+        best, nearest = group.recommended, group.nearest
+        if best:
+            figures = [f"{best.max_stalls}", f"{best.false_stops:,}", percent(best.false_stop_bound)]
+            figures += [f"{best.calls_saved:,}", ""]
+        else:
+            figures = ["-", "", "", "", f"{counted(nearest.successes_needed, 'more successful run')}"]
+        rows.append([advice.name_of(group), f"{group.runs:,}", f"{group.successes:,}", *figures])
+    header = ("group", "runs", "successes", "recommended", "false stops", "at most", "calls saved", "needs")
+    return aligned(header, rows, right=range(1, 7))

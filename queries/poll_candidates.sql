@@ -1,0 +1,13 @@
+-- One row per tool that repeats, without errors, in runs that then succeed. It may be a poll.
+-- A tool whose repeats end in failure more than three times as often is a loop, and is not listed.
+SELECT
+    stops.tool,
+    count(DISTINCT CASE WHEN outcome = 'success' THEN stops.run_key END) AS succeeded,
+    count(DISTINCT CASE WHEN outcome = 'failure' THEN stops.run_key END) AS failed
+FROM stops
+JOIN trials ON trials.run_key = stops.run_key
+WHERE left_out IS NULL AND 2 BETWEEN from_stalls AND to_stalls
+    AND stops.reason IN ('STALL_NO_STATE_CHANGE', 'STALL_CYCLE')
+GROUP BY stops.tool
+HAVING succeeded > 0 AND succeeded * 3 >= failed
+ORDER BY succeeded DESC, stops.tool;

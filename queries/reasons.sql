@@ -1,0 +1,11 @@
+-- One row per reason code: the runs that stalled for it, and what they wasted.
+SELECT
+    stall_reason,
+    count(*) AS stalled,
+    count(*) / sum(count(*)) OVER () AS stalled_share,
+    count(CASE WHEN halted THEN 1 END) AS halted,
+    count(CASE WHEN outcome = 'success' THEN 1 END) AS succeeded,
+    CAST(sum(calls_wasted) AS BIGINT) AS calls_wasted
+FROM stalled_runs
+GROUP BY stall_reason
+ORDER BY stalled DESC, stall_reason;

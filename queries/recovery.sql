@@ -1,0 +1,21 @@
+-- One row per length of streak: the runs that reached it, and how many made progress again, or succeeded.
+-- Recovery is no outcome: most runs that recover still fail. Only runs that could not be halted are counted.
+WITH reached AS (
+    SELECT thresholds.max_stalls AS streak, run_stops.recovered, trials.outcome
+    FROM run_stops
+    JOIN trials ON trials.run_key = run_stops.run_key
+    JOIN thresholds ON thresholds.max_stalls BETWEEN run_stops.from_stalls AND run_stops.to_stalls
+    WHERE trials.left_out IS NULL AND run_stops.reason <> 'STALL_PENDING_EXPIRED'
+)
+
+SELECT
+    streak,
+    count(*) AS runs,
+    count(CASE WHEN recovered THEN 1 END) AS recovered,
+    count(CASE WHEN recovered THEN 1 END) / count(*) AS recovery_rate,
+    count(CASE WHEN recovered AND outcome = 'success' THEN 1 END) AS recovered_and_succeeded,
+    count(CASE WHEN recovered AND outcome = 'failure' THEN 1 END) AS recovered_and_failed,
+    count(CASE WHEN outcome = 'success' THEN 1 END) AS succeeded
+FROM reached
+GROUP BY streak
+ORDER BY streak;

@@ -1,0 +1,31 @@
+-- One row per check that gave one result four times or more, with a new call before each. The rule lets that go on.
+-- It is the agent that edits, tests, and edits again to no effect; or one that is careful.
+WITH ordered AS (
+    SELECT
+        run_key, scope_key, turn, seq, agent, tool, call_fp, result_fp, pending,
+        row_number() OVER same_call = 1 AS is_new,
+        coalesce(result_fp = lag(result_fp) OVER same_call, false) AS unchanged
+    FROM steps
+    WHERE call_fp IS NOT NULL AND NOT only_sleeps
+    WINDOW same_call AS (PARTITION BY scope_key, call_fp ORDER BY turn, seq)
+),
+
+numbered AS (
+    SELECT
+        *,
+        count(CASE WHEN is_new THEN 1 END) OVER (PARTITION BY scope_key ORDER BY turn) AS new_calls_so_far,
+        count(CASE WHEN NOT unchanged THEN 1 END) OVER (PARTITION BY scope_key, call_fp ORDER BY turn, seq) AS stretch
+    FROM ordered
+),
+
+stretches AS (
+    SELECT run_key, agent, tool, call_fp, count(DISTINCT new_calls_so_far) AS checks, min(turn) AS first_turn
+    FROM numbered
+    WHERE NOT pending
+    GROUP BY run_key, scope_key, agent, tool, call_fp, stretch
+)
+
+SELECT runs.run_id, stretches.agent, tool, checks, first_turn, runs.outcome, call_fp
+FROM stretches JOIN runs ON runs.run_key = stretches.run_key
+WHERE checks >= 4 AND runs.stall_reason IS NULL
+ORDER BY checks DESC, runs.run_id, first_turn, call_fp, stretches.agent NULLS LAST, runs.run_key;

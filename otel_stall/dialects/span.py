@@ -7,6 +7,8 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
 
+from otel_stall.dialects.values import NO_LIMIT
+
 
 @dataclass(slots=True)
 class RawSpan:
@@ -30,9 +32,8 @@ class RawSpan:
     """The length at which the SDK cut attribute values, where that is known."""
 
 
-def from_sdk(span: ReadableSpan) -> RawSpan:
+def from_sdk(span: ReadableSpan, attributes: Mapping[str, Any] | None = None) -> RawSpan:
     context, parent, status, scope = span.context, span.parent, span.status, span.instrumentation_scope
-    attributes = span.attributes or {}
     return RawSpan(
         trace_id=context.trace_id if context else 0,
         span_id=context.span_id if context else 0,
@@ -40,11 +41,11 @@ def from_sdk(span: ReadableSpan) -> RawSpan:
         name=span.name,
         start_ns=span.start_time or 0,
         end_ns=span.end_time or 0,
-        attributes=attributes,
+        attributes=dict(span.attributes or {}) if attributes is None else attributes,
         events=[(event.name, event.attributes or {}) for event in span.events],
         failed=status.status_code is StatusCode.ERROR,
         status_message=status.description or "",
         library=scope.name if scope else "",
         resource=span.resource.attributes,
-        value_limit=getattr(getattr(span, "_attributes", None), "max_value_len", None),
+        value_limit=getattr(getattr(span, "_attributes", None), "max_value_len", None) or NO_LIMIT,
     )

@@ -98,7 +98,7 @@ def finish_call(
     """
     call.failed, call.wrote, call.state_fp, call.end_ns = failed, wrote, state_fp or None, end_ns
     text = _result_text(call, result)
-    if text is not None:
+    if text is not None and call.result_fp is None:
         hashed = text
         for pattern in rules.masks:
             hashed = pattern.sub("\x00", hashed)

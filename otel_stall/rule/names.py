@@ -25,7 +25,7 @@ SCOPE = "stall.scope"
 TURN = "stall.turn"
 SEQ = "stall.seq"
 AGENT = "stall.agent"
-SOURCE = "stall.source"
+ORIGIN = "stall.origin"
 
 # The policy in force.
 MAX_STALLS = "stall.max_stalls"

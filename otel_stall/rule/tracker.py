@@ -80,6 +80,9 @@ class Tracker:
         self.calls.append(call)
         self._judged = None
 
+    def was_in_last_turn(self, call: Call) -> bool:
+        return bool(self._recent) and call.key in self._recent[-1] and not call.wrote
+
     def peek(self) -> Verdict:
         """The verdict if the open turn closed now. A call that is still to come can change it."""
         if self._judged is None:

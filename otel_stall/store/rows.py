@@ -1,8 +1,26 @@
-"""A span's rows."""
+"""A span's rows: read back from its stamps if it was judged live, else worked out by its dialect."""
 
+from collections.abc import Iterator
+from typing import Any
+
+from otel_stall.dialects.base import Dialect, Hints, ToolUse, error_text
+from otel_stall.dialects.calls import call_of, recovered_call
+from otel_stall.dialects.registry import GENAI, MARKERS, dialect_of, dialect_of_library
 from otel_stall.dialects.span import RawSpan
-from otel_stall.rule.policy import Policy
-from otel_stall.store.schema import Row
+from otel_stall.dialects.stamps import ORIGINS, USUAL_WINDOW, stamped_call
+from otel_stall.dialects.values import integer, text
+from otel_stall.errors import InputError
+from otel_stall.rule import names
+from otel_stall.rule.fingerprint import UNKNOWN, short_hash
+from otel_stall.rule.masking import masked
+from otel_stall.rule.policy import Policy, for_agent
+from otel_stall.rule.reasons import Reason
+from otel_stall.store.columns import call_columns, policy_columns, preview_columns
+from otel_stall.store.schema import Row, signed, trace_columns
+
+_LATEST_NS = 2**63 - 1
+_MAX_LABELS = 64
+_REASONS = tuple(Reason)
 
 
 def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
@@ -10,4 +28,143 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
 
     Raises `InputError` for a span whose ids or times no store can hold. Odd attributes are never an error.
     """
-    raise NotImplementedError
+    if not (0 < span.trace_id < 2**128 and 0 < span.span_id < 2**64):
+        raise InputError(f"span {span.name[:80]!r} has no valid trace id and span id")
+    if not (0 <= span.start_ns <= _LATEST_NS and span.end_ns <= _LATEST_NS):
+        raise InputError(f"span {span.name[:80]!r} has a time outside the years 1970 to 2262")
+    attributes = span.attributes
+    head = (
+        *trace_columns(span.trace_id),
+        signed(span.span_id),
+        signed(span.parent_id) if span.parent_id else None,
+        span.start_ns,
+        max(0, span.end_ns - span.start_ns),
+    )
+    columns: dict[str, Any] = {
+        "service": text(span.resource.get("service.name")),
+        "version": text(span.resource.get("service.version")),
+    }
+    if attributes.get(names.ORIGIN) in ORIGINS and integer(attributes.get(names.RUN)) is not None:
+        return [Row(*head, **columns, **_stamped(span, previews))]
+
+    dialect = dialect_of(span.library, attributes)
+    plain = MARKERS.isdisjoint(attributes) and dialect_of_library(span.library) is None
+    role = "other" if plain else dialect.role(span.name, attributes)
+    if role == "other":
+        # A trace with no agent span is a run all the same, and its root tells how that ended.
+        ending = _run_columns(span, dialect) if span.parent_id is None else {"outcome": _outcome(span)}
+        return [Row(*head, role, **columns, **ending)]
+
+    hints = dialect.hints(span.name, attributes)
+    policy = for_agent(policy, hints.agent)
+    columns |= _hint_columns(hints) | policy_columns(policy) | {"library_key": short_hash(span.library)}
+    if role == "tool":
+        use = dialect.use(span)
+        shown = preview_columns(use.args, use.result) if previews else {}
+        call = call_columns(call_of(use, span, policy))
+        return [Row(*head, role, **columns, **call, **shown, call_id=_hashed(use.call_id))]
+    if role == "step":
+        return [Row(*head, role, **columns, failed=span.failed, answer=_step_error(span))]
+    if role == "agent":
+        return [Row(*head, role, **columns, **_run_columns(span, dialect), **_usage(span, dialect))]
+    row = Row(*head, role, **columns)
+    return [row._replace(**_usage(span, dialect)), *_recovered(row, span, dialect, policy, previews)]
+
+
+def _stamped(span: RawSpan, previews: bool) -> dict[str, Any]:
+    get = span.attributes.get
+    role = get(names.ROLE) if get(names.ROLE) in ("agent", "model", "verdict") else "tool"
+    scope, turn, seq = integer(get(names.SCOPE)), _ordinal(get(names.TURN)), _ordinal(get(names.SEQ))
+    numbered = scope is not None and turn is not None and seq is not None
+    columns: dict[str, Any] = {
+        "role": role,
+        "origin": get(names.ORIGIN),
+        "run_key": integer(get(names.RUN)),
+        "scope_key": scope,
+        "turn": turn if numbered else None,
+        "seq": seq if numbered else None,
+        "agent": text(get(names.AGENT)),
+        "max_stalls": _ordinal(get(names.MAX_STALLS)) or 2,
+        "window_turns": _ordinal(get(names.WINDOW)) or USUAL_WINDOW,
+        "nudge_at": _ordinal(get(names.NUDGE_AT)),
+        "haltable": get(names.HALTABLE) is True,
+    }
+    if role == "tool":
+        columns |= call_columns(stamped_call(span.attributes))
+        if previews:
+            use = dialect_of(span.library, span.attributes).use(span)
+            columns |= preview_columns(use.args, use.result)
+    elif role == "model":
+        columns |= _usage(span, GENAI)
+    else:
+        dialect = dialect_of(span.library, span.attributes)
+        columns |= _run_columns(span, dialect) | _usage(span, dialect) | {"halted": get(names.HALTED) is True}
+    return columns
+
+
+def _recovered(model: Row, span: RawSpan, dialect: Dialect, policy: Policy, previews: bool) -> Iterator[Row]:
+    """Rows for calls that may have left no span. SQL keeps those that indeed have none."""
+
+    def row(use: ToolUse, source: str, place: int, at_ns: int) -> Row:
+        return model._replace(
+            span_id=short_hash(f"{span.span_id}:{source}:{place}"),
+            start_ns=at_ns,
+            duration_ns=0,
+            role="tool",
+            turn_hint=None,
+            call_id=_hashed(use.call_id),
+            recovered=source,
+            **call_columns(recovered_call(use, at_ns, policy)),
+            **(preview_columns(use.args, use.result) if previews else {}),
+        )
+
+    for place, use in enumerate(dialect.replies(span)):
+        yield row(use, "reply", place, max(0, span.start_ns - 1))
+    for place, use in enumerate(dialect.requests(span)):
+        # Its step holds the error, which SQL mixes into the key and the answer.
+        use.result, use.failed = "rejected", True
+        yield row(use, "request", place, max(span.start_ns, span.end_ns))
+
+
+def _step_error(span: RawSpan) -> int | None:
+    error = error_text(span) if span.failed else UNKNOWN
+    return short_hash(masked(error).decode(errors="replace")) if isinstance(error, str) else None
+
+
+def _run_columns(span: RawSpan, dialect: Dialect) -> dict[str, Any]:
+    attributes = span.attributes
+    labels = [
+        (key.removeprefix(names.LABEL_PREFIX), text(str(value)) or "")
+        for key, value in attributes.items()
+        if key.startswith(names.LABEL_PREFIX)
+    ]
+    reason = attributes.get(names.REASON)
+    return {
+        "run_id": text(attributes.get(names.RUN_ID)),
+        "labels": dict(labels[:_MAX_LABELS]) or None,
+        "reason": str(reason if reason in _REASONS else dialect.ending(span)),
+        "outcome": _outcome(span),
+    }
+
+
+def _outcome(span: RawSpan) -> str | None:
+    outcome = span.attributes.get(names.OUTCOME)
+    return outcome if outcome in ("success", "failure") else None
+
+
+def _usage(span: RawSpan, dialect: Dialect) -> dict[str, Any]:
+    input_tokens, output_tokens = dialect.tokens(span)
+    return {"model": dialect.model(span), "input_tokens": input_tokens, "output_tokens": output_tokens}
+
+
+def _hint_columns(hints: Hints) -> dict[str, Any]:
+    return {"agent": hints.agent, "scope_hint": _hashed(hints.scope), "turn_hint": _hashed(hints.turn)}
+
+
+def _hashed(name: str | None) -> int | None:
+    return None if name is None else short_hash(name)
+
+
+def _ordinal(value: object) -> int | None:
+    number = integer(value)
+    return number if number is not None and 0 < number < 2**31 else None

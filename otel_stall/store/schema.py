@@ -41,7 +41,7 @@ class Row(NamedTuple):
     scope_hint: int | None = None
     turn_hint: int | None = None
     call_id: int | None = None
-    recovered: bool | None = None
+    recovered: str | None = None
     library_key: int | None = None
 
     run_id: str | None = None

@@ -7,7 +7,9 @@ SELECT
     tool, kind, call_fp, state_fp, result_fp, wrote, failed, evidence, call_key, answer,
     empty, pending, sleeps, only_sleeps, max_polls, pending_timeout_s, args_preview, result_preview
 FROM spans
-WHERE origin IS NOT NULL AND run_key IS NOT NULL;
+WHERE origin IS NOT NULL AND run_key IS NOT NULL
+UNION ALL
+SELECT * FROM placed;
 
 -- One row per call that the rule counts, which leaves out tools of kind "ignore".
 CREATE OR REPLACE TEMP VIEW steps AS

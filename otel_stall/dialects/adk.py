@@ -1,0 +1,52 @@
+"""Google's Agent Development Kit, with its current telemetry and its legacy one."""
+
+from otel_stall.dialects.base import Attributes, Hints, Role, ToolUse
+from otel_stall.dialects.genai import ROLES, GenAI
+from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.values import content
+from otel_stall.rule.fingerprint import UNKNOWN, parsed
+
+LEGACY_ARGS, _LEGACY_RESULT = "gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.tool_response"
+_ROLES: dict[str, Role] = {**ROLES, "invocation": "agent", "agent_run": "agent", "call_llm": "model"}
+
+
+class Adk(GenAI):
+    capture_switch = "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY"
+
+    def role(self, name: str, attributes: Attributes) -> Role:
+        if name == "execute_tool (merged)":  # not a call: it follows each turn that had several
+            return "other"
+        # Attributes are set only after the span has started.
+        return _ROLES.get(name.partition(" ")[0]) or super().role(name, attributes)
+
+    def hints(self, name: str, attributes: Attributes) -> Hints:
+        return Hints(name[11:-1]) if name.startswith("agent_run [") else super().hints(name, attributes)
+
+    def use(self, span: RawSpan) -> ToolUse:
+        use = super().use(span)
+        match parsed(use.result):
+            case {"result": result, **others} if not others:
+                use.result = result
+            case {"error": str(error), **others} if not others:
+                use.result, use.failed = error, True
+        return use
+
+    def payloads(self, span: RawSpan) -> tuple[object, object]:
+        args, result = super().payloads(span)
+        legacy_args, legacy_result = span.attributes.get(LEGACY_ARGS), span.attributes.get(_LEGACY_RESULT)
+        # With capture off, legacy spans have "{}" for both.
+        if args is UNKNOWN and not legacy_args == legacy_result == "{}":
+            args = content(legacy_args, span.value_limit)
+            unsaid = legacy_result in ('{"result": "<not specified>"}', '{"result": "<not serializable>"}')
+            result = UNKNOWN if unsaid else content(legacy_result, span.value_limit)
+        return args, result
+
+    def call_id(self, span: RawSpan) -> str | None:
+        call_id = super().call_id(span)
+        return None if call_id == "<not specified>" else call_id
+
+    def replies(self, span: RawSpan) -> list[ToolUse]:
+        return []  # every call gets a span, also an invalid one
+
+    def calls_requested(self, span: RawSpan) -> int:
+        return 0

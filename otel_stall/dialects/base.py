@@ -1,0 +1,123 @@
+"""What a dialect is: the questions that are asked of a span, with the answers that most conventions share."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from otel_stall.dialects.endings import ending_of_error
+from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.values import content, integer, text
+from otel_stall.rule.fingerprint import UNKNOWN
+from otel_stall.rule.reasons import Reason
+
+Role = Literal["agent", "step", "model", "tool", "other"]
+"""A step is a span around one model call and the tools that it asked for."""
+
+Attributes = Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class ToolUse:
+    """One call's content, out of its envelopes."""
+
+    tool: str
+    args: object = UNKNOWN
+    result: object = UNKNOWN
+    failed: bool = False
+    generic_error: bool = False
+    call_id: str | None = None
+
+
+class Hints(NamedTuple):
+    """What a span says of its place, where its ancestors do not say enough."""
+
+    agent: str | None = None
+    scope: str | None = None
+    """Tells apart sub-agents of one run."""
+    turn: str | None = None
+    """Is the same for the calls of one turn of a scope."""
+
+
+class Dialect:
+    """A subclass overrides what its instrumentation does differently. No method raises for odd attributes."""
+
+    outermost_is_agent = False
+    """For an instrumentation that sets no attribute until a span ends, too late for that span's children."""
+    capture_switch = "turn on content capture in the instrumentation"
+
+    def role(self, name: str, attributes: Attributes) -> Role:
+        """This is also asked of spans that are still open, and may lack attributes."""
+        return "other"
+
+    def hints(self, name: str, attributes: Attributes) -> Hints:
+        return Hints()
+
+    def use(self, span: RawSpan) -> ToolUse:
+        """The call of a tool span."""
+        raise NotImplementedError
+
+    def model(self, span: RawSpan) -> str | None:
+        return None
+
+    def tokens(self, span: RawSpan) -> tuple[int | None, int | None]:
+        """Input and output tokens."""
+        return None, None
+
+    def calls_requested(self, span: RawSpan) -> int:
+        """How many calls a model span's response asks for; 0 if it does not say."""
+        return 0
+
+    def replies(self, span: RawSpan) -> list[ToolUse]:
+        """The calls of the turn before, from a model span's input. Invalid calls often leave no other trace."""
+        return []
+
+    def requests(self, span: RawSpan) -> list[ToolUse]:
+        """The calls in a model span's response, for a framework that marks an invalid one by failing the step."""
+        return []
+
+    def ending(self, span: RawSpan) -> Reason:
+        """How an agent span ended."""
+        if not span.failed:
+            return Reason.PLAN_EXHAUSTED
+        kinds = (event_value(span, "exception", "exception.type"), span.attributes.get("error.type"))
+        # A status reads "MaxTurnsExceeded: ...", "GraphRecursionError(...)" or "Max turns exceeded: ...".
+        headline = re.split(r"[:(]", span.status_message[:80])[0]
+        return ending_of_error(*filter(None, map(text, kinds)), headline, headline.title().replace(" ", ""))
+
+
+def event_value(span: RawSpan, event: str, key: str) -> object:
+    return next((values.get(key) for name, values in span.events if name == event and key in values), None)
+
+
+def first_text(attributes: Attributes, *keys: str) -> str | None:
+    return next(filter(None, (text(attributes.get(key)) for key in keys)), None)
+
+
+def first_count(attributes: Attributes, *keys: str) -> int | None:
+    counts = (integer(attributes.get(key)) for key in keys)
+    return next((count for count in counts if count is not None and 0 <= count < 2**40), None)
+
+
+def with_error(use: ToolUse, span: RawSpan) -> ToolUse:
+    """Complete the call of a span that failed, and has no result, with the best text that there is for its error."""
+    kind = span.attributes.get("error.type")
+    if not span.failed and not kind:
+        return use
+    use.failed = True
+    if use.result is UNKNOWN:
+        use.result = error_text(span)
+    if use.result is UNKNOWN and not _error_message(span):
+        # There is no text at all. That can show the same call failing again, but not other calls failing alike.
+        use.result, use.generic_error = text(kind) or "", True
+    return use
+
+
+def error_text(span: RawSpan) -> object:
+    return content(_error_message(span), span.value_limit)
+
+
+def _error_message(span: RawSpan) -> object:
+    message = event_value(span, "exception", "exception.message") or span.status_message
+    # Some instrumentations repeat the error's type as its message.
+    return None if message in ("", span.attributes.get("error.type")) else message

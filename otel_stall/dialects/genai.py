@@ -1,0 +1,78 @@
+"""OpenTelemetry's GenAI conventions, as written by Pydantic AI, Vercel AI, MCP servers and any other."""
+
+from otel_stall.dialects.base import Attributes, Dialect, Hints, Role, ToolUse, first_count, first_text, with_error
+from otel_stall.dialects.messages import genai_message, last_exchange
+from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.values import content, text
+from otel_stall.rule import names
+from otel_stall.rule.fingerprint import parsed
+
+OPERATION = "gen_ai.operation.name"
+ROLES: dict[str, Role] = {
+    "execute_tool": "tool",
+    "invoke_agent": "agent",
+    "invoke_workflow": "agent",
+    "agent_step": "step",
+    "chat": "model",
+    "generate_content": "model",
+    "text_completion": "model",
+}
+_NO_HINTS = Hints()
+
+
+class GenAI(Dialect):
+    capture_switch = "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY or your framework's own switch"
+
+    def role(self, name: str, attributes: Attributes) -> Role:
+        operation = attributes.get(OPERATION)
+        if isinstance(operation, str):
+            return ROLES.get(operation, "other")
+        if names.CALL_FP in attributes or ("gen_ai.tool.name" in attributes and name.startswith("execute_tool")):
+            return "tool"
+        return "other"
+
+    def hints(self, name: str, attributes: Attributes) -> Hints:
+        agent = attributes.get("gen_ai.agent.name") or attributes.get("gen_ai.workflow.name")
+        return Hints(text(agent)) if agent else _NO_HINTS
+
+    def use(self, span: RawSpan) -> ToolUse:
+        get = span.attributes.get
+        tool = text(get("gen_ai.tool.name") or get(names.TOOL) or span.name.removeprefix("execute_tool ")) or ""
+        args, result = self.payloads(span)
+        return with_error(ToolUse(tool, args, result, call_id=self.call_id(span)), span)
+
+    def payloads(self, span: RawSpan) -> tuple[object, object]:
+        """A tool span's arguments and result."""
+        get, limit = span.attributes.get, span.value_limit
+        return content(get("gen_ai.tool.call.arguments"), limit), content(get("gen_ai.tool.call.result"), limit)
+
+    def call_id(self, span: RawSpan) -> str | None:
+        return text(span.attributes.get("gen_ai.tool.call.id"))
+
+    def model(self, span: RawSpan) -> str | None:
+        model = first_text(span.attributes, names.MODEL, "gen_ai.request.model", "gen_ai.response.model")
+        return None if model == "unknown" else model
+
+    def tokens(self, span: RawSpan) -> tuple[int | None, int | None]:
+        return (
+            first_count(span.attributes, names.INPUT_TOKENS, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
+            first_count(
+                span.attributes, names.OUTPUT_TOKENS, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"
+            ),
+        )
+
+    def calls_requested(self, span: RawSpan) -> int:
+        output = span.attributes.get("gen_ai.output.messages")
+        if isinstance(output, str):
+            return output.count('"tool_call"')
+        return (
+            sum(len(genai_message(message).requests) for message in output) if isinstance(output, list | tuple) else 0
+        )
+
+    def replies(self, span: RawSpan) -> list[ToolUse]:
+        messages = span.attributes.get("gen_ai.input.messages")
+        if isinstance(messages, str):
+            messages = parsed(messages) if "tool_call_response" in messages else None
+        if not isinstance(messages, list | tuple):
+            return []
+        return last_exchange(map(genai_message, reversed(messages)), span.value_limit)

@@ -1,0 +1,73 @@
+"""The OpenInference conventions."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from otel_stall.dialects.base import Attributes, Dialect, Hints, Role, ToolUse, first_count, first_text, with_error
+from otel_stall.dialects.messages import Message, last_exchange
+from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.values import content, text
+from otel_stall.rule.fingerprint import UNKNOWN
+
+SPAN_KIND = "openinference.span.kind"
+_ROLES: dict[str, Role] = {"TOOL": "tool", "LLM": "model", "AGENT": "agent"}
+_MESSAGE_FIELD = re.compile(r"llm\.(input|output)_messages\.(\d{1,9})\.message\.(.*)")
+
+
+class OpenInference(Dialect):
+    capture_switch = "unset OPENINFERENCE_HIDE_INPUTS and OPENINFERENCE_HIDE_OUTPUTS"
+
+    def role(self, name: str, attributes: Attributes) -> Role:
+        kind = attributes.get(SPAN_KIND)
+        return _ROLES.get(kind.upper(), "other") if isinstance(kind, str) else "other"
+
+    def hints(self, name: str, attributes: Attributes) -> Hints:
+        is_agent = self.role(name, attributes) == "agent"
+        return Hints(text(attributes.get("agent.name")) or (text(name) if is_agent else None))
+
+    def use(self, span: RawSpan) -> ToolUse:
+        attributes, limit = span.attributes, span.value_limit
+        use = ToolUse(
+            tool=text(attributes.get("tool.name") or span.name) or "",
+            args=content(attributes.get("input.value"), limit),
+            result=content(attributes.get("output.value"), limit),
+            call_id=first_text(attributes, "tool.id", "tool_call.id"),
+        )
+        return with_error(use, span)
+
+    def model(self, span: RawSpan) -> str | None:
+        return text(span.attributes.get("llm.model_name"))
+
+    def tokens(self, span: RawSpan) -> tuple[int | None, int | None]:
+        attributes = span.attributes
+        return first_count(attributes, "llm.token_count.prompt"), first_count(attributes, "llm.token_count.completion")
+
+    def calls_requested(self, span: RawSpan) -> int:
+        return sum(key.endswith(".function.name") and key.startswith("llm.output_messages") for key in span.attributes)
+
+    def replies(self, span: RawSpan) -> list[ToolUse]:
+        return last_exchange(newest_messages(span, "input"), span.value_limit)
+
+
+def newest_messages(span: RawSpan, side: str) -> Iterator[Message]:
+    """The "input" or "output" messages of a model span, newest first. Each field is an attribute of its own."""
+    messages: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    for key, value in span.attributes.items():
+        if (found := _MESSAGE_FIELD.fullmatch(key)) and found[1] == side:
+            messages[int(found[2])][found[3]] = value
+    for _, fields in sorted(messages.items(), reverse=True):
+        message = Message(fields.get("role") in ("assistant", "model"), [], [])
+        for place in itertools.count():
+            call = f"tool_calls.{place}.tool_call"
+            tool = text(fields.get(f"{call}.function.name"))
+            if tool is None:
+                break
+            # Empty arguments leave no attribute.
+            args = content(fields.get(f"{call}.function.arguments", "{}"), span.value_limit)
+            message.requests.append(ToolUse(tool, args, UNKNOWN, call_id=text(fields.get(f"{call}.id"))))
+        if fields.get("role") == "tool":
+            message.responses.append((text(fields.get("tool_call_id")), fields.get("content")))
+        yield message

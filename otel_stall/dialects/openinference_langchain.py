@@ -1,0 +1,41 @@
+"""LangChain and LangGraph under OpenInference."""
+
+from otel_stall.dialects.base import Attributes, Hints, Role, ToolUse
+from otel_stall.dialects.langgraph import graph_hints
+from otel_stall.dialects.openinference import OpenInference
+from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.values import dig, mapping, text
+
+
+class OpenInferenceLangChain(OpenInference):
+    outermost_is_agent = True
+
+    def role(self, name: str, attributes: Attributes) -> Role:
+        role = super().role(name, attributes)
+        if role in ("tool", "model") or not attributes:
+            return role
+        # The kind is no help here: it is AGENT for whatever has "agent" in its name, and CHAIN for a graph.
+        metadata = mapping(attributes.get("metadata"))
+        is_graph = name == "LangGraph" or "lc_agent_name" in metadata or "ls_integration" in metadata
+        return "agent" if name == "AgentExecutor" or (is_graph and "langgraph_node" not in metadata) else "other"
+
+    def hints(self, name: str, attributes: Attributes) -> Hints:
+        get = mapping(attributes.get("metadata")).get
+        agent = get("lc_agent_name") or (name if self.role(name, attributes) == "agent" else None)
+        return graph_hints(agent, get("langgraph_step"), get("langgraph_checkpoint_ns"))
+
+    def use(self, span: RawSpan) -> ToolUse:
+        use = super().use(span)
+        metadata = mapping(span.attributes.get("metadata"))
+        use.call_id = text(metadata.get("lc_tool_call_id"))
+        # Empty arguments leave no attribute, and hidden ones leave a placeholder. On a span at the
+        # SDK's limit of 128, it may have been evicted instead.
+        if "input.value" not in span.attributes and metadata and len(span.attributes) < 128:
+            use.args = {}
+        # A ToolMessage, whose ids are new on every call.
+        output = mapping(use.result)
+        message = mapping(output.get("data") or output.get("output") or output)
+        if message.get("type") == "tool" and "tool_call_id" in message:
+            use.result, use.failed = dig(message, "content"), use.failed or message.get("status") == "error"
+            use.call_id = use.call_id or text(message["tool_call_id"])
+        return use

@@ -1,0 +1,56 @@
+"""OpenLLMetry: the GenAI conventions in its LangChain instrumentation, and its own names elsewhere."""
+
+from otel_stall.dialects.base import Attributes, Hints, Role, ToolUse, first_text
+from otel_stall.dialects.genai import GenAI
+from otel_stall.dialects.langgraph import graph_hints
+from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.values import content, dig, mapping, text
+from otel_stall.rule.fingerprint import UNKNOWN
+
+SPAN_KIND, REQUEST_TYPE = "traceloop.span.kind", "llm.request.type"
+_PROPERTY = "traceloop.association.properties."
+
+
+class OpenLLMetry(GenAI):
+    capture_switch = "set TRACELOOP_TRACE_CONTENT=true"
+
+    def role(self, name: str, attributes: Attributes) -> Role:
+        kind = attributes.get(SPAN_KIND)
+        if kind == "tool":
+            return "tool"
+        if kind in ("agent", "workflow"):
+            return "agent"
+        return "model" if attributes.get(REQUEST_TYPE) in ("chat", "completion") else super().role(name, attributes)
+
+    def hints(self, name: str, attributes: Attributes) -> Hints:
+        agent = first_text(attributes, "gen_ai.agent.name", _PROPERTY + "lc_agent_name")
+        if agent is None and attributes.get(SPAN_KIND) in ("agent", "workflow"):
+            agent = text(attributes.get("traceloop.entity.name"))
+        get = attributes.get
+        return graph_hints(agent, get(_PROPERTY + "langgraph_step"), get(_PROPERTY + "langgraph_checkpoint_ns"))
+
+    def use(self, span: RawSpan) -> ToolUse:
+        use = super().use(span)
+        use.tool = first_text(span.attributes, "gen_ai.tool.name", "traceloop.entity.name") or use.tool
+        output = mapping(use.result).get("output", UNKNOWN) if "kwargs" in mapping(use.result) else use.result
+        # A ToolMessage, whose ids are new on every call.
+        if mapping(output).get("type") == "constructor":
+            use.failed = use.failed or dig(output, "kwargs", "status") == "error"
+            output = dig(output, "kwargs", "content")
+        use.result = output
+        return use
+
+    def payloads(self, span: RawSpan) -> tuple[object, object]:
+        args, result = super().payloads(span)
+        if args is UNKNOWN:
+            args = content(span.attributes.get("traceloop.entity.input"), span.value_limit)
+            result = content(span.attributes.get("traceloop.entity.output"), span.value_limit)
+        match mapping(args):
+            case {"input_str": as_text, **others}:
+                args = as_text if others.get("inputs") is None else others["inputs"]
+            case {"args": [], "kwargs": named}:
+                args = named
+        return args, result
+
+    def call_id(self, span: RawSpan) -> str | None:
+        return first_text(span.attributes, _PROPERTY + "lc_tool_call_id", "gen_ai.tool.call.id")

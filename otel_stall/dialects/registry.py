@@ -1,0 +1,59 @@
+"""Which dialect a span speaks. A new one is a module beside this, and a line here."""
+
+import functools
+
+from otel_stall.dialects import adk, genai, monocle, openinference, openllmetry
+from otel_stall.dialects.base import Attributes, Dialect
+from otel_stall.dialects.openinference_langchain import OpenInferenceLangChain
+from otel_stall.dialects.openinference_openai_agents import OpenInferenceOpenAIAgents
+from otel_stall.dialects.openinference_smolagents import OpenInferenceSmolagents
+from otel_stall.dialects.strands import Strands
+from otel_stall.rule import names
+
+GENAI = genai.GenAI()
+_ADK, _STRANDS, _OPENLLMETRY = adk.Adk(), Strands(), openllmetry.OpenLLMetry()
+_OPENINFERENCE, _LANGCHAIN = openinference.OpenInference(), OpenInferenceLangChain()
+
+_BY_LIBRARY: dict[str, Dialect] = {
+    "openinference.instrumentation.langchain": _LANGCHAIN,
+    "@arizeai/openinference-instrumentation-langchain": _LANGCHAIN,
+    "openinference.instrumentation.openai_agents": OpenInferenceOpenAIAgents(),
+    "openinference.instrumentation.smolagents": OpenInferenceSmolagents(),
+    "opentelemetry.instrumentation.langchain": _OPENLLMETRY,
+    "strands.telemetry": _STRANDS,
+    "gcp.vertex.agent": _ADK,
+}
+_BY_ATTRIBUTE: dict[str, Dialect] = {
+    openinference.SPAN_KIND: _OPENINFERENCE,
+    openllmetry.SPAN_KIND: _OPENLLMETRY,
+    openllmetry.REQUEST_TYPE: _OPENLLMETRY,
+    adk.LEGACY_ARGS: _ADK,
+    "gcp.vertex.agent.invocation_id": _ADK,
+    "gcp.vertex.agent.event_id": _ADK,
+    monocle.VERSION: monocle.Monocle(),
+}
+_TELLING = frozenset(_BY_ATTRIBUTE)
+MARKERS = _TELLING | {genai.OPERATION, "gen_ai.tool.name", names.CALL_FP, names.ORIGIN}
+"""A span with none of these, from a library with no dialect of its own, has nothing to do with agents."""
+
+
+@functools.lru_cache(maxsize=512)
+def dialect_of_library(library: str) -> Dialect | None:
+    return next((dialect for prefix, dialect in _BY_LIBRARY.items() if library.startswith(prefix)), None)
+
+
+def dialect_of_attributes(attributes: Attributes) -> Dialect:
+    """For a library that we have never seen, or an export that lost the library's name."""
+    if _TELLING.isdisjoint(attributes):
+        from_strands = (attributes.get("gen_ai.system") or attributes.get("gen_ai.provider.name")) == "strands-agents"
+        return _STRANDS if from_strands else GENAI
+    dialect = next(dialect for key, dialect in _BY_ATTRIBUTE.items() if key in attributes)
+    if dialect is _OPENINFERENCE:
+        metadata = attributes.get("metadata")
+        if isinstance(metadata, str) and ('"langgraph_' in metadata or '"ls_integration"' in metadata):
+            return _LANGCHAIN
+    return dialect
+
+
+def dialect_of(library: str, attributes: Attributes) -> Dialect:
+    return dialect_of_library(library) or dialect_of_attributes(attributes)

@@ -1,0 +1,43 @@
+"""Strands Agents: the GenAI conventions, with content in span events."""
+
+from otel_stall.dialects.base import Attributes, Role, ToolUse, event_value
+from otel_stall.dialects.genai import ROLES, GenAI
+from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.values import content
+from otel_stall.rule.fingerprint import UNKNOWN, parsed
+
+_ROLES: dict[str, Role] = {
+    **ROLES,
+    "execute_event_loop_cycle": "step",
+    "invoke_graph": "agent",
+    "invoke_swarm": "agent",
+}
+
+
+class Strands(GenAI):
+    capture_switch = "take gen_ai_unredacted_attributes out of OTEL_SEMCONV_STABILITY_OPT_IN"
+
+    def role(self, name: str, attributes: Attributes) -> Role:
+        # Attributes are set only after the span has started.
+        return _ROLES.get(name.partition(" ")[0]) or super().role(name, attributes)
+
+    def use(self, span: RawSpan) -> ToolUse:
+        use = super().use(span)
+        use.failed = use.failed or span.attributes.get("gen_ai.tool.status") == "error"
+        return use
+
+    def payloads(self, span: RawSpan) -> tuple[object, object]:
+        args, result = super().payloads(span)
+        if args is UNKNOWN:
+            args = content(event_value(span, "gen_ai.tool.message", "content"), span.value_limit)
+        if result is UNKNOWN:
+            result = content(event_value(span, "gen_ai.choice", "message"), span.value_limit)
+        return args, _unwrapped(result)
+
+
+def _unwrapped(result: object) -> object:
+    match parsed(result):
+        case [{"text": str(only)}] | [{"json": only}]:
+            # Strands puts this in place of a value that it cannot serialise.
+            return UNKNOWN if only == "<replaced>" else only
+    return result

@@ -1,0 +1,296 @@
+"""The guard for an agent loop of one's own: it sees each call first-hand, emits its span, and stops the run."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Any, Literal, Self, TypeVar, cast, overload
+
+from opentelemetry import trace
+
+from otel_stall.live import health
+from otel_stall.live.probes import Observed, Probes
+from otel_stall.live.processor import scope_of_current_span
+from otel_stall.live.report import Report, RunLimitReached
+from otel_stall.live.session import Session, current
+from otel_stall.rule.fingerprint import UNKNOWN
+from otel_stall.rule.policy import KINDS, Kind, Policy
+from otel_stall.rule.reasons import Reason
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _Block:
+    """A context manager that also serves in `async with`."""
+
+    def _enter(self) -> None:
+        raise NotImplementedError
+
+    def _exit(self, error: BaseException | None) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        self._enter()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._exit(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._exit(error)
+
+
+class _GuardedSession(Session):
+    """A session under `watch`: its turns are the blocks of `run.turn` and `run.call`, and it may have limits."""
+
+    max_steps: int | None = None
+    deadline_s: float | None = None
+    calls_begun = 0
+    blocks_open = 0
+
+    def open_block(self, is_call: bool) -> None:
+        if self.finished:
+            raise RuntimeError("this run has ended; make calls inside its `with watch(...)` block")
+        scope = self.scope
+        scope.enforce()
+        with health.process.lock:
+            if self.deadline_s is not None and time.monotonic() > self.deadline_s:
+                scope.ending = scope.ending or Reason.TIMEOUT
+            elif is_call and self.max_steps is not None and self.calls_begun >= self.max_steps:
+                scope.ending = scope.ending or Reason.STEP_CAP
+            if scope.ending is None:
+                self.calls_begun += is_call
+                self.blocks_open += 1
+                return
+        raise RunLimitReached(scope.report())
+
+    def close_block(self, error: BaseException | None) -> None:
+        """The last block to close ends the turn, so calls that overlap share one."""
+        with health.process.lock:
+            self.blocks_open -= 1
+            last = self.blocks_open == 0
+        if last:
+            # A cancellation or an interrupt must go on as what it is.
+            self.close_turn(enforce=error is None or isinstance(error, Exception))
+
+
+class ToolCall(_Block):
+    """One call, from `run.call`. An exception that leaves the block is the call's error."""
+
+    def __init__(self, session: _GuardedSession, tool: str, args: object, kind: Kind | None) -> None:
+        self._session, self._tool, self._args, self._kind = session, tool, args, kind
+        self.result: Any = UNKNOWN
+        """What the tool answered."""
+        self.failed = False
+        """Set this when the tool reports an error without raising; `result` is then the error."""
+        self.pending = False
+        """Set this when the work is in flight, so that asking again is waiting and not repeating."""
+
+    def _enter(self) -> None:
+        session = self._session
+        session.open_block(is_call=True)
+        # On a worker thread the run's span is not the current one, and the call would leave the trace.
+        context = trace.set_span_in_context(trace.get_current_span()) if current.get() is session else None
+        self._opened = session.begin_call(self._tool, self._args, kind=self._kind, context=context)
+        self._leave = session.enter(self._opened.span)
+
+    def _exit(self, error: BaseException | None, observed: Observed | None = None) -> None:
+        self._leave()
+        self._session.end_call(
+            self._opened, self.result, error=error, failed=self.failed, pending=self.pending, observed=observed
+        )
+        self._session.close_block(error)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        observed = Observed(state_fp=None)
+        try:
+            if error is None or isinstance(error, Exception):
+                observed = await self._session.observe_async()
+        except BaseException as cancelled:
+            self._exit(cancelled, observed)
+            raise
+        self._exit(error, observed)
+
+
+class _Turn(_Block):
+    def __init__(self, session: _GuardedSession) -> None:
+        self._session = session
+
+    def _enter(self) -> None:
+        self._session.open_block(is_call=False)
+
+    def _exit(self, error: BaseException | None) -> None:
+        self._session.close_block(error)
+
+
+class Run(_Block):
+    """One agent's invocation, from `watch`."""
+
+    def __init__(self, start: Callable[[], _GuardedSession]) -> None:
+        self._start = start
+        self._started: _GuardedSession | None = None
+
+    @property
+    def _session(self) -> _GuardedSession:
+        if self._started is None:
+            raise RuntimeError("the run has not started; use `with watch(...) as run:`")
+        return self._started
+
+    def call(self, tool: str, args: object = None, *, kind: Kind | None = None) -> ToolCall:
+        """A block around one tool call. Outside `turn` it is a turn of its own, and may raise as it exits."""
+        _check_kind(kind)
+        return ToolCall(self._session, str(tool), {} if args is None else args, kind)
+
+    def turn(self) -> _Turn:
+        """A block around the calls of one model response. They are judged together, as it exits."""
+        return _Turn(self._session)
+
+    @property
+    def nudge(self) -> str | None:
+        """Text for the model once the count has reached the policy's `nudge_at`, else `None`."""
+        return self._session.nudge()
+
+    @property
+    def report(self) -> Report:
+        return self._session.scope.report()
+
+    @property
+    def outcome(self) -> Literal["success", "failure"] | None:
+        """Whether the task was done. Set it before the block ends; `tune` learns from it."""
+        return cast("Literal['success', 'failure'] | None", self._session.outcome)
+
+    @outcome.setter
+    def outcome(self, outcome: Literal["success", "failure"] | None) -> None:
+        if outcome not in ("success", "failure", None):
+            raise ValueError(f'an outcome is "success" or "failure", not {outcome!r}')
+        self._session.outcome = outcome
+
+    def _enter(self) -> None:
+        self._started = self._start()
+        self._leave = self._started.enter(self._started.span)
+
+    def _exit(self, error: BaseException | None) -> None:
+        self._leave()
+        self._session.finish(error)
+
+
+def watch(
+    agent: str,
+    *,
+    state: Callable[[], Any] | None = None,
+    writes: Callable[[], int] | None = None,
+    pending: Callable[[], bool] | None = None,
+    policy: Policy | None = None,
+    on_stall: Callable[[Report], object] | None = None,
+    max_steps: int | None = None,
+    timeout_s: float | None = None,
+    run_id: str | None = None,
+    model: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    tracer_provider: trace.TracerProvider | None = None,
+) -> Run:
+    """Guard one agent's work on one user message. A `watch` inside another is a sub-agent of the same run.
+
+    `state` returns a snapshot of what the tools can change, `writes` a counter of this run's real changes,
+    and `pending` whether work is in flight. `max_steps` and `timeout_s` are checked as a call begins, and
+    raise `RunLimitReached`.
+    """
+    probes = Probes(state, writes, pending)
+
+    def start() -> _GuardedSession:
+        session = _GuardedSession(
+            agent,
+            origin="guard",
+            policy=policy,
+            probes=probes if probes != Probes() else None,
+            on_stall=on_stall,
+            run_id=run_id,
+            model=model,
+            labels=labels,
+            tracer_provider=tracer_provider,
+        )
+        session.max_steps = max_steps
+        session.deadline_s = None if timeout_s is None else time.monotonic() + timeout_s
+        return session
+
+    return Run(start)
+
+
+def check() -> None:
+    """Close the current run's open turn, and raise `AgentStalled` if the run must stop. Outside a run, do nothing."""
+    session = current.get()
+    scope = scope_of_current_span() or (session and session.scope)
+    if scope is None:
+        return
+    mid_turn = isinstance(session, _GuardedSession) and session.scope is scope and session.blocks_open > 0
+    if not mid_turn and scope.origin != "adapter":
+        scope.close_turn(enforced=True)
+    scope.enforce()
+    if scope.run.unenforced:
+        scope.run.unenforced.enforce()
+
+
+def _check_kind(kind: object) -> None:
+    if kind is not None and kind not in KINDS:
+        raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
+
+
+@overload
+def tool(function: _Function, /) -> _Function: ...
+@overload
+def tool(*, name: str | None = None, kind: Kind | None = None) -> Callable[[_Function], _Function]: ...
+def tool(function: Any = None, /, *, name: str | None = None, kind: Kind | None = None) -> Any:
+    """Decorate a function, sync or async, so that under `watch` each call of it is a guarded call.
+
+    Outside `watch` the function runs as it is. Unless `kind` is "write", its result is part of the evidence.
+    """
+    _check_kind(kind)
+    if function is None:
+        return functools.partial(tool, name=name, kind=kind)
+    signature = inspect.signature(function)
+    tool_name = name or function.__name__
+
+    def guarded(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall | None:
+        session = current.get()
+        if not isinstance(session, _GuardedSession) or session.finished:
+            return None
+        return ToolCall(session, tool_name, _named_arguments(signature, args, kwargs), kind or "read")
+
+    @functools.wraps(function)
+    def call_sync(*args: Any, **kwargs: Any) -> Any:
+        call = guarded(args, kwargs)
+        if call is None:
+            return function(*args, **kwargs)
+        with call:
+            call.result = function(*args, **kwargs)
+        return call.result
+
+    @functools.wraps(function)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        call = guarded(args, kwargs)
+        if call is None:
+            return await function(*args, **kwargs)
+        async with call:
+            call.result = await function(*args, **kwargs)
+        return call.result
+
+    return call_async if inspect.iscoroutinefunction(function) else call_sync
+
+
+def _named_arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """The arguments as a model would have sent them: by name, without `self`, and with no defaults filled in."""
+    try:
+        bound = signature.bind_partial(*args, **kwargs).arguments
+    except TypeError:  # the function itself is about to say what is wrong
+        return [args, kwargs]
+    named: dict[str, Any] = {}
+    for place, (name, parameter) in enumerate(signature.parameters.items()):
+        if name in bound and not (place == 0 and name in ("self", "cls")):
+            named |= bound[name] if parameter.kind is parameter.VAR_KEYWORD else {name: bound[name]}
+    return named

@@ -1,0 +1,68 @@
+"""What the detector has done and what has gone wrong in it: counted always, logged once."""
+
+import logging
+import os
+import threading
+from collections import Counter
+
+log = logging.getLogger("otel_stall")
+
+CALLS, BLIND_CALLS, STALLS, HALTS = "calls", "blind_calls", "stalls", "halts"
+EVICTIONS, INTERNAL_ERRORS, LOST_SPANS = "evictions", "internal_errors", "lost_spans"
+COUNTERS = (CALLS, BLIND_CALLS, STALLS, HALTS, EVICTIONS, INTERNAL_ERRORS, LOST_SPANS)
+
+
+class _Process:
+    """State of the whole process, which starts afresh in the child of a fork."""
+
+    raise_faults = False
+    """Set by this project's tests, so that a bug in the detector fails them and is not just logged."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        # One lock serves every run: its sections are short, and a fork has only this one to replace.
+        # It is re-entrant because the garbage collector can end a span in the middle of any of them.
+        self.lock = threading.RLock()
+        self.counts: Counter[tuple[str, str]] = Counter()
+        """By counter and a label from a fixed set, such as the reason code."""
+        self.logged: set[str] = set()
+
+
+process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _Process.__init__(process))
+
+
+def count(counter: str, label: str = "", amount: int = 1) -> None:
+    with process.lock:
+        process.counts[counter, label] += amount
+
+
+def warn_once(topic: str, message: str, error: BaseException | None = None) -> None:
+    with process.lock:
+        if topic in process.logged:
+            return
+        process.logged.add(topic)
+    log.warning("otel_stall: %s", message, exc_info=error)
+
+
+def fault(where: str, message: str, error: BaseException | None = None) -> None:
+    """Something failed that must not reach the agent."""
+    count(INTERNAL_ERRORS, where)
+    warn_once(where, f"{message}. The agent goes on; more of these are counted, not logged", error)
+
+
+def bug(where: str, error: Exception) -> None:
+    """The detector's own code failed."""
+    if process.raise_faults:
+        raise error
+    fault(where, f"internal error in the {where}", error)
+
+
+def stats() -> dict[str, int]:
+    """This process's totals of calls, blind calls, stalls, halts, evictions, internal errors and lost spans."""
+    totals = dict.fromkeys(COUNTERS, 0)
+    with process.lock:
+        for (counter, _), amount in process.counts.items():
+            totals[counter] += amount
+    return totals

@@ -1,0 +1,275 @@
+"""One live agent invocation: its counts, its stamps, and what happens when it stalls.
+
+The processor and the guard both feed calls to a `Scope`. Only the guard, and `check`, ever raise from one.
+"""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, Tracer, set_span_in_context
+
+from otel_stall.dialects.stamps import USUAL_WINDOW, add_call_stamps
+from otel_stall.live import health
+from otel_stall.live.health import process
+from otel_stall.live.probes import Probes
+from otel_stall.live.report import AgentStalled, Report, StepTrace
+from otel_stall.live.spans import stamp
+from otel_stall.rule import names
+from otel_stall.rule.call import Call
+from otel_stall.rule.policy import Policy, for_agent, may_halt
+from otel_stall.rule.reasons import Reason
+from otel_stall.rule.tracker import Tracker, Verdict
+
+MAX_TRACES = 32
+MAX_TURN_CALLS = 1000
+"""Calls that overlap without end would make one endless turn, so a turn closes here at the latest."""
+
+OnStall = Callable[[Report], object]
+_CALLS, _BLIND_CALLS = (health.CALLS, ""), (health.BLIND_CALLS, "")
+_WROTE = {"None": None, "True": True, "False": False}
+
+
+def _new_key() -> int:
+    # Not from `random`, which applications seed.
+    return int.from_bytes(os.urandom(8), signed=True)
+
+
+@dataclass(slots=True)
+class LiveRun:
+    """What the scopes of one top-level task share."""
+
+    key: int
+    id: str
+    unenforced: Scope | None = None
+    """A scope that stalled with no guard to stop it. `check` stops the run for it."""
+
+
+def new_run(span: SpanContext, is_root: bool, run_id: str | None = None) -> LiveRun:
+    if run_id is None and span.is_valid:
+        run_id = f"{span.trace_id:032x}" if is_root else f"{span.trace_id:032x}-{span.span_id:016x}"
+    return LiveRun(_new_key(), run_id or uuid.uuid4().hex)
+
+
+class Scope:
+    __slots__ = (
+        "_closed_turn_id",
+        "_first_stall",
+        "_pid",
+        "_seq",
+        "_stamps",
+        "_traces",
+        "_tracker",
+        "agent",
+        "ending",
+        "haltable",
+        "halted",
+        "key",
+        "last_tools",
+        "on_stall",
+        "origin",
+        "policy",
+        "probes",
+        "run",
+        "span",
+        "steps",
+        "tracer",
+        "turn_id",
+        "writes_at_start",
+        "writes_seen",
+    )
+
+    def __init__(
+        self,
+        run: LiveRun,
+        *,
+        top: bool,
+        agent: str | None,
+        policy: Policy,
+        origin: str,
+        span: SpanContext,
+        tracer: Tracer,
+        probes: Probes | None = None,
+        on_stall: OnStall | None = None,
+    ) -> None:
+        self.run, self.agent, self.origin, self.span, self.tracer = run, agent, origin, span, tracer
+        self.policy = for_agent(policy, agent)
+        self.haltable = may_halt(self.policy, run.id)
+        self.probes, self.on_stall = probes, on_stall
+        self.writes_at_start = self.writes_seen = probes.count_writes() if probes else None
+        self.steps = 0
+        self.halted = False
+        self.ending: Reason | None = None
+        self.last_tools: tuple[str, ...] = ()
+        """The tools of the last turn that counted towards a stall."""
+        self._first_stall: tuple[Reason | None, tuple[str, ...]] | None = None
+        self._traces: deque[str] = deque(maxlen=MAX_TRACES)
+        self._start_counting(run.key if top else _new_key())
+
+    def _start_counting(self, key: int) -> None:
+        self.key, self._pid, self._seq = key, process.pid, 0
+        self.turn_id: object = None
+        self._closed_turn_id: object = None
+        self._tracker = Tracker(self.policy.window)
+        policy = self.policy
+        stamps = {
+            names.ORIGIN: self.origin,
+            names.RUN: self.run.key,
+            names.SCOPE: key,
+            names.AGENT: self.agent,
+            names.MAX_STALLS: policy.max_stalls,
+            names.HALTABLE: self.haltable,
+            names.NUDGE_AT: None if self.origin == "processor" else policy.nudge_at,
+            names.WINDOW: None if policy.window == USUAL_WINDOW else policy.window,
+        }
+        self._stamps = {name: value for name, value in stamps.items() if value is not None}
+
+    @property
+    def last(self) -> Verdict:
+        """The verdict on the last turn that closed."""
+        return self._tracker.last
+
+    @property
+    def turn_is_open(self) -> bool:
+        return bool(self._tracker.calls)
+
+    @property
+    def must_halt(self) -> bool:
+        return self.haltable and self._first_stall is not None
+
+    def stamps(self, role: str) -> dict[str, Any]:
+        return {**self._stamps, names.ROLE: role}
+
+    def record(self, call: Call, turn_id: object) -> dict[str, Any]:
+        """Count a finished call, and return its span's stamps. A new `turn_id` closes the turn before."""
+        tracker = self._tracker
+        if self._pid != process.pid:  # parent and child would number different calls alike
+            self._start_counting(_new_key())
+            tracker = self._tracker
+        counted = call.kind != "ignore"
+        stalled = None
+        stamps = self._stamps.copy()
+        with process.lock:
+            if counted and tracker.calls and (turn_id != self.turn_id or len(tracker.calls) >= MAX_TURN_CALLS):
+                stalled = self._close()
+            if counted and turn_id == self._closed_turn_id:
+                # The turn was closed early. Its late calls are no retries: the model had seen no result.
+                counted = not tracker.was_in_last_turn(call)
+            self.steps += 1
+            self._traces.append(f"{call.call_fp or ''}\n{call.state_fp or ''}\n{call.wrote}")
+            process.counts[_CALLS] += 1
+            if counted:
+                self.turn_id = turn_id
+                self._seq += 1
+                tracker.add(call)
+                stamps[names.TURN] = tracker.turns + 1
+                stamps[names.SEQ] = self._seq
+                stamps[names.COUNT] = tracker.peek().stalls
+                if call.key is None and not call.only_sleeps:
+                    process.counts[_BLIND_CALLS] += 1
+        if stalled:
+            self._announce(stalled, enforced=False)
+        if call.problem:
+            health.fault("fingerprint", f"{call.problem}, so the call is blind")
+        add_call_stamps(stamps, call)
+        return stamps
+
+    def close_turn(self, enforced: bool = False) -> None:
+        """Make the open turn's count final. `enforced` says that the caller will stop a run that must halt."""
+        with process.lock:
+            stalled = self._close() if self._tracker.calls else None
+        if stalled:
+            self._announce(stalled, enforced)
+
+    def enforce(self) -> None:
+        """Raise `AgentStalled` if this scope has stalled and may be stopped."""
+        if self.must_halt:
+            raise AgentStalled(self.halt())
+
+    def halt(self) -> Report:
+        """Record that the scope was stopped for its stall."""
+        with process.lock:
+            if not self.halted and self._first_stall:
+                self.halted, self.ending = True, self._first_stall[0]
+                health.count(health.HALTS, str(self.ending))
+        return self.report()
+
+    def finish(self, ending: Reason) -> dict[str, Any]:
+        """End the scope, and return the stamps of the span that stands for it."""
+        self.close_turn()
+        self.ending = self.ending or ending
+        return {**self._closing_stamps("agent"), names.REASON: str(self.ending), names.HALTED: self.halted}
+
+    def start_span(self, name: str, start_ns: int | None = None) -> Span:
+        """A span of our own, under the scope's."""
+        parent = set_span_in_context(NonRecordingSpan(self.span), Context())
+        return self.tracer.start_span(name, parent, attributes={names.ORIGIN: self.origin}, start_time=start_ns)
+
+    def report(self) -> Report:
+        with process.lock:
+            traces, steps, stalls = list(self._traces), self.steps, self._tracker.last.stalls
+        stall_reason, tools = self._first_stall or (None, ())
+        parts = [trace.split("\n") for trace in traces]
+        return Report(
+            run_id=self.run.id,
+            trace_id=f"{self.span.trace_id:032x}" if self.span.is_valid else None,
+            agent=self.agent,
+            reason=self.ending,
+            stall_reason=stall_reason,
+            tools=tools,
+            steps=steps,
+            stalls=stalls,
+            writes=0 if self.writes_seen is None else self.writes_seen - (self.writes_at_start or 0),
+            traces=tuple(
+                StepTrace(index, part[0] or None, part[1] or None, _WROTE[part[-1]])
+                for index, part in enumerate(parts, steps - len(parts) + 1)
+            ),
+        )
+
+    def _close(self) -> dict[str, Any] | None:
+        """Close the open turn. If that is the scope's first stall, return the stamps of its verdict."""
+        calls = self._tracker.calls
+        verdict = self._tracker.close()
+        self._closed_turn_id = self.turn_id
+        if verdict.reason is None:
+            return None
+        self.last_tools = tuple(sorted({call.tool for call in calls}))
+        if self._first_stall or not verdict.stops(self.policy.max_stalls):
+            return None
+        self._first_stall = verdict.reason, self.last_tools
+        return {
+            **self._closing_stamps("verdict"),
+            names.REASON: str(verdict.reason),
+            names.COUNT: verdict.stalls,
+            names.TOOL: calls[-1].tool,
+        }
+
+    def _closing_stamps(self, role: str) -> dict[str, Any]:
+        # The numbers that would come next prove to SQL that no call of the last turn was lost.
+        numbers = {names.TURN: self._tracker.turns + 1, names.SEQ: self._seq + 1}
+        return {**self.stamps(role), **numbers, names.RUN_ID: self.run.id}
+
+    def _announce(self, stamps: dict[str, Any], enforced: bool) -> None:
+        """Tell of a stall. This runs other people's code, so the lock is not held."""
+        health.count(health.STALLS, stamps[names.REASON])
+        if self.haltable and enforced:
+            self.halt()
+        elif self.haltable and self.origin == "processor":
+            self.run.unenforced = self
+        try:
+            span = self.start_span(names.VERDICT_SPAN)
+            stamp(span, {**stamps, names.HALTED: self.halted, "gen_ai.agent.name": self.agent or ""})
+            span.end()
+        except Exception as error:  # older SDKs let a processor's error through
+            health.fault("tracing", "the verdict span could not be written", error)
+        if self.on_stall:
+            try:
+                self.on_stall(self.report())
+            except Exception as error:
+                health.fault("on_stall", "the on_stall callback raised; to stop a run, call check()", error)

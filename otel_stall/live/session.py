@@ -1,0 +1,295 @@
+"""An agent's invocation seen first-hand: the part of the guard that `watch` and the adapters share.
+
+No method raises for a fault of the detector or of tracing; only `enforce` and `close_turn` raise at all.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry import context as otel_context
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import INVALID_SPAN, Span, StatusCode, TracerProvider
+
+from otel_stall.config import load_policy
+from otel_stall.dialects.endings import ending_of_error
+from otel_stall.errors import InputError
+from otel_stall.live import health, metrics
+from otel_stall.live.probes import NOTHING_OBSERVED, Observed, Probes
+from otel_stall.live.processor import monitor_of
+from otel_stall.live.report import AgentStalled, RunLimitReached
+from otel_stall.live.scope import OnStall, Scope, new_run
+from otel_stall.live.spans import LIBRARY, stamp
+from otel_stall.rule import names
+from otel_stall.rule.call import Call, begin_call, finish_call
+from otel_stall.rule.fingerprint import UNKNOWN
+from otel_stall.rule.policy import Kind, Policy, for_tool
+from otel_stall.rule.reasons import Reason
+
+current: ContextVar[Session | None] = ContextVar("otel_stall_session", default=None)
+"""The session whose code is running. One that starts while it is set is a sub-agent of the same run."""
+
+
+@functools.cache
+def _default_policy() -> Policy:
+    try:
+        return load_policy()
+    except InputError as error:
+        # The broken file may well have said "observe".
+        health.fault("policy", f"{error}; until that is put right, runs are observed and never stopped")
+        return Policy(mode="observe")
+
+
+@dataclass(slots=True)
+class OpenCall:
+    """A call that has begun and not ended."""
+
+    call: Call
+    args: object
+    span: Span
+    writes_before: int | None
+
+
+class Session:
+    """Starts when it is made, and must be ended with `finish`.
+
+    Its span is a child of `context`'s span, by default the current one. The calls that end between
+    two `close_turn`s are one turn.
+    """
+
+    def __init__(
+        self,
+        agent: str | None,
+        *,
+        origin: str = "adapter",
+        policy: Policy | None = None,
+        probes: Probes | None = None,
+        on_stall: OnStall | None = None,
+        run_id: str | None = None,
+        model: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        parent: Session | None = None,
+        context: Context | None = None,
+        tracer_provider: TracerProvider | None = None,
+    ) -> None:
+        parent = parent or current.get()
+        if parent is not None and parent.finished:
+            parent = None
+        self._provider: TracerProvider = tracer_provider or (
+            parent._provider if parent else trace.get_tracer_provider()
+        )
+        monitor = monitor_of(self._provider)
+        self._policy: Policy = (
+            policy or (parent and parent._policy) or (monitor and monitor.policy) or _default_policy()
+        )
+        self._tracer = self._provider.get_tracer(LIBRARY)
+        self._turn = 0
+        self.finished = False
+        self.outcome: str | None = None
+        """"success" or "failure", if the application knows by the time the session ends."""
+
+        attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent, names.MODEL: model}
+        attributes |= {names.LABEL_PREFIX + name: str(value) for name, value in (labels or {}).items()}
+        is_root = not trace.get_current_span(context).get_span_context().is_valid
+        self.span = self._start_span(f"invoke_agent {agent or ''}".rstrip(), attributes, origin, context)
+        span_context = self.span.get_span_context()
+        self.scope: Scope = Scope(
+            parent.scope.run if parent else new_run(span_context, is_root, None if run_id is None else str(run_id)),
+            top=parent is None,
+            agent=agent,
+            policy=self._policy,
+            origin=origin,
+            span=span_context,
+            tracer=self._tracer,
+            probes=probes,
+            on_stall=on_stall or (monitor.on_stall if monitor else None),
+        )
+        if monitor:
+            monitor.adopt(self.span, self.scope, self._policy)
+        else:
+            metrics.publish()
+
+    def begin_call(
+        self,
+        tool: str,
+        args: object,
+        *,
+        kind: Kind | None = None,
+        call_id: str | None = None,
+        context: Context | None = None,
+    ) -> OpenCall:
+        """Fingerprint the arguments, which the tool may go on to change, and start the call's span."""
+        scope, start_ns = self.scope, time.time_ns()
+        rules = for_tool(scope.policy, tool)
+        try:
+            call = begin_call(tool, args, rules, kind, start_ns)
+        except Exception as error:  # an argument's own code ran, and failed
+            health.fault("fingerprint", f"the arguments of {tool!r} cannot be read, so the call is blind", error)
+            call = begin_call(tool, UNKNOWN, rules, kind, start_ns)
+        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool, "gen_ai.tool.call.id": call_id}
+        if context is None:
+            context = trace.set_span_in_context(self.span)
+        span = self._start_span(f"execute_tool {tool}", attributes, scope.origin, context, start_ns)
+        return OpenCall(call, args, span, scope.probes.count_writes() if scope.probes else None)
+
+    def end_call(
+        self,
+        opened: OpenCall,
+        result: object = UNKNOWN,
+        *,
+        error: BaseException | None = None,
+        failed: bool = False,
+        generic_error: bool = False,
+        pending: bool = False,
+        observed: Observed | None = None,
+    ) -> None:
+        """Count the call in the open turn and end its span.
+
+        A call that failed has an `error`, or `failed` and the error's text as its `result`. Async code passes
+        `observed=await session.observe_async()`.
+        """
+        scope, call, end_ns = self.scope, opened.call, time.time_ns()
+        if observed is None:
+            observed = scope.probes.observe() if scope.probes else NOTHING_OBSERVED
+        state_fp, wrote = observed.state_fp, None
+        if opened.writes_before is not None and observed.writes is not None:
+            wrote, scope.writes_seen = observed.writes > opened.writes_before, observed.writes
+        elif scope.probes and scope.probes.writes:
+            state_fp = None
+        if error is not None and not isinstance(error, Exception):
+            state_fp = None  # a cancelled call never gave the model an answer to learn from
+        try:
+            if error is not None:
+                message = str(error)
+                result, failed, generic_error = f"{type(error).__name__}: {message}", True, not message
+            finish_call(
+                call,
+                opened.args,
+                result,
+                for_tool(scope.policy, call.tool),
+                failed=failed,
+                generic_error=generic_error,
+                state_fp=state_fp,
+                wrote=wrote,
+                pending=pending or observed.pending,
+                explicit=scope.origin == "guard",
+                end_ns=end_ns,
+            )
+        except Exception as problem:  # the result's own code ran, and failed
+            health.fault("fingerprint", f"the result of {call.tool!r} cannot be read, so the call is blind", problem)
+        if call.call_fp and not (call.key or call.problem) and state_fp is not None and result is UNKNOWN:
+            health.warn_once(
+                "blind", f"the call of {call.tool!r} is blind; set call.result, or give watch() a state= function"
+            )
+        self._end_span(opened.span, scope.record(call, self._turn), error, failed, end_ns)
+
+    async def observe_async(self) -> Observed:
+        return await self.scope.probes.observe_async() if self.scope.probes else NOTHING_OBSERVED
+
+    def record_model_call(
+        self, model: str | None, input_tokens: int | None, output_tokens: int | None, start_ns: int | None = None
+    ) -> None:
+        """Note a model call that has just ended. Call this before its tools begin."""
+        # Not under the `gen_ai.usage` names: other back ends would add them to the framework's own.
+        usage = {names.MODEL: model, names.INPUT_TOKENS: input_tokens, names.OUTPUT_TOKENS: output_tokens}
+        span = self._start_span("stall.model", usage, self.scope.origin, trace.set_span_in_context(self.span), start_ns)
+        self._end_span(span, self.scope.stamps("model"))
+
+    def close_turn(self, enforce: bool = True) -> None:
+        """Make the open turn's count final, and raise `AgentStalled` if the run must stop.
+
+        A caller that stops the run in another way passes `enforce=False`, reads `scope.must_halt`,
+        and then calls `scope.halt()`.
+        """
+        self._turn += 1
+        self.scope.close_turn(enforced=True)
+        if enforce:
+            self.scope.enforce()
+
+    def nudge(self) -> str | None:
+        """What to tell the model about the turn that has just closed, if the policy wants it told."""
+        scope = self.scope
+        if scope.policy.nudge_at is None or scope.last.reason is None or scope.last.stalls < scope.policy.nudge_at:
+            return None
+        tools = ", ".join(scope.last_tools)
+        if scope.last.reason is Reason.STALL_EMPTY_CALL:
+            what = f"You keep calling {tools} with no arguments, and nothing changes."
+        elif scope.last.reason is Reason.STALL_ARGUMENT_CHURN:
+            what = f"You keep calling {tools} with other arguments, and the answer stays the same."
+        else:
+            what = f"You are repeating a call to {tools} that you already made, and nothing changes."
+        return f"{what} Do not repeat it. Try another approach, or give your final answer."
+
+    @contextlib.contextmanager
+    def active(self, span: Span | None = None) -> Iterator[None]:
+        """Make this the `current` session, and `span` the current span, as around a tool's execution."""
+        leave = self.enter(span)
+        try:
+            yield
+        finally:
+            leave()
+
+    def enter(self, span: Span | None = None) -> Callable[[], None]:
+        """As `active`, for code with no block to wrap. Returns the function that undoes it."""
+        token = current.set(self)
+        otel_token = otel_context.attach(trace.set_span_in_context(span)) if span is not None else None
+
+        def leave() -> None:
+            # An async generator may be closed in another context than it started in; there is then nothing to undo.
+            with contextlib.suppress(ValueError, RuntimeError):
+                current.reset(token)
+                if otel_token is not None:
+                    otel_context.detach(otel_token)
+
+        return leave
+
+    def finish(self, error: BaseException | None = None, ending: Reason | None = None) -> None:
+        """End the invocation and its span. The ending follows from `error` unless it is given."""
+        if self.finished:
+            return
+        self.finished = True
+        if isinstance(error, AgentStalled | RunLimitReached):
+            ending = error.report.reason
+        elif error is not None and ending is None:
+            ending = ending_of_error(*(kind.__name__ for kind in type(error).__mro__))
+        stamps = self.scope.finish(ending or Reason.PLAN_EXHAUSTED)
+        if self.outcome:
+            stamps[names.OUTCOME] = self.outcome
+        self._end_span(self.span, stamps, error, self.scope.halted)
+
+    def _start_span(
+        self, name: str, attributes: dict[str, Any], origin: str, context: Context | None, start_ns: int | None = None
+    ) -> Span:
+        known = {names.ORIGIN: origin} | {key: value for key, value in attributes.items() if value is not None}
+        try:
+            return self._tracer.start_span(name, context, attributes=known, start_time=start_ns)
+        except Exception as error:  # older SDKs let a processor's error through
+            health.fault("tracing", "a span could not be started", error)
+            return INVALID_SPAN
+
+    @staticmethod
+    def _end_span(
+        span: Span,
+        stamps: dict[str, Any],
+        error: BaseException | None = None,
+        failed: bool = False,
+        end_ns: int | None = None,
+    ) -> None:
+        if not span.is_recording():
+            return
+        try:
+            if error is not None:
+                stamps["error.type"] = type(error).__qualname__
+            if failed or error is not None:
+                span.set_status(StatusCode.ERROR)  # with no message, which could hold content
+            stamp(span, stamps)
+            span.end(end_ns)
+        except Exception as problem:
+            health.fault("tracing", "a span could not be ended", problem)

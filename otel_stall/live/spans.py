@@ -1,0 +1,51 @@
+"""Every use of the SDK's private parts, each with a public way to fall back on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON
+from opentelemetry.trace import Span, Tracer, get_tracer
+
+LIBRARY = "otel_stall"
+
+
+def attributes_of(span: Any) -> Mapping[str, Any]:
+    """A live view of an SDK span's attributes. The public one costs several times more for each look-up."""
+    try:
+        attributes: Mapping[str, Any] = span._attributes._dict
+    except AttributeError:
+        attributes = getattr(span, "attributes", None) or {}
+    return attributes
+
+
+def stamp(span: Span, stamps: dict[str, Any]) -> None:
+    """Put attributes on a span that has not ended.
+
+    This goes past the SDK's limits, under which a fingerprint would be cut short, and a full span would
+    lose either these attributes or the application's own.
+    """
+    attributes = attributes_of(span)
+    if isinstance(attributes, dict) and attributes:
+        attributes.update(stamps)
+    else:
+        span.set_attributes(stamps)
+
+
+def tracer_beside(span: Any) -> Tracer:
+    """A tracer whose spans go where this span goes. A processor is never told which provider it serves."""
+    processors = getattr(span, "_span_processor", None)
+    if processors is None:
+        return get_tracer(LIBRARY)
+    provider = TracerProvider(DEFAULT_ON, span.resource, shutdown_on_exit=False, active_span_processor=processors)
+    return provider.get_tracer(LIBRARY)
+
+
+def processors_of(provider: object) -> tuple[object, ...] | None:
+    """A provider's span processors, or `None` if it is not the SDK's."""
+    processors = getattr(getattr(provider, "_active_span_processor", None), "_span_processors", None)
+    return None if processors is None else tuple(processors)
+
+
+def sampler_of(span: object) -> object:
+    return getattr(span, "_sampler", None)

@@ -1,0 +1,66 @@
+-- One row per span, with keys for itself and its parent that hold across traces.
+-- A seeded program repeats its ids. Each time that its root comes up again, a new tree begins.
+CREATE OR REPLACE TEMP VIEW nodes AS
+WITH repeated_roots AS (
+    SELECT
+        trace_key AS repeated_key,
+        start_ns AS from_ns,
+        lead(start_ns, 1, 9223372036854775807) OVER (PARTITION BY trace_key ORDER BY start_ns) AS until_ns
+    FROM spans
+    WHERE parent_id IS NULL
+    QUALIFY count(*) OVER (PARTITION BY trace_key, span_id) > 1
+),
+
+rooted AS (
+    SELECT spans.*, xor(trace_key, coalesce(from_ns, 0)) AS tree
+    FROM spans
+    LEFT JOIN repeated_roots ON repeated_key = trace_key AND start_ns >= from_ns AND start_ns < until_ns
+)
+
+SELECT *, xor(tree, span_id) AS node, xor(tree, parent_id) AS parent, start_ns + duration_ns AS end_ns FROM rooted;
+
+-- One row per unstamped call, model call and agent.
+CREATE OR REPLACE TEMP TABLE unplaced AS
+SELECT * FROM nodes WHERE origin IS NULL AND role IN ('tool', 'model', 'agent');
+
+-- One row per span that may be an ancestor of those.
+CREATE OR REPLACE TEMP TABLE forebears AS
+SELECT node, parent, role, origin, run_key, agent, tool, input_tokens, answer, max_stalls, window_turns
+FROM nodes
+SEMI JOIN (SELECT parent AS node FROM nodes SEMI JOIN unplaced USING (trace_key)) AS parents USING (node);
+
+-- One row per parent of an unplaced span, with what its ancestors say, up to 32 levels.
+CREATE OR REPLACE TEMP TABLE lineage AS
+WITH RECURSIVE ancestry AS (
+    SELECT node AS first_node, 1 AS depth, node, parent, origin FROM forebears
+    SEMI JOIN (SELECT parent AS node FROM unplaced) AS parents USING (node)
+    UNION ALL
+    SELECT ancestry.first_node, ancestry.depth + 1, forebears.node, forebears.parent, forebears.origin
+    FROM ancestry JOIN forebears ON forebears.node = ancestry.parent
+    WHERE ancestry.depth < 32 AND ancestry.origin IS NULL
+),
+
+-- The nearest agent or tool holds the scope: a tool with calls inside it is a sub-agent.
+described AS (
+    SELECT
+        first_node, depth, forebears.*,
+        coalesce(min(CASE WHEN role IN ('agent', 'tool') THEN depth END) OVER (PARTITION BY first_node), 33) AS holder_depth
+    FROM ancestry JOIN forebears ON forebears.node = ancestry.node
+)
+
+SELECT
+    first_node AS parent,
+    max(CASE WHEN depth = holder_depth THEN node END) AS holder,
+    max(CASE WHEN depth = holder_depth THEN tool END) AS holder_tool,
+    min_by(node, CASE WHEN role = 'step' AND depth < holder_depth THEN depth END) AS step,
+    max(CASE WHEN role = 'step' AND depth < holder_depth THEN answer END) AS step_error,
+    bool_or(role = 'model' AND depth < holder_depth) AS in_model,
+    bool_or(role = 'model' AND depth < holder_depth AND input_tokens IS NOT NULL) AS in_counted_model,
+    min_by(agent, CASE WHEN role = 'agent' AND agent IS NOT NULL THEN depth END) AS holder_agent,
+    min_by(max_stalls, CASE WHEN role = 'agent' AND agent IS NOT NULL THEN depth END) AS holder_max_stalls,
+    min_by(window_turns, CASE WHEN role = 'agent' AND agent IS NOT NULL THEN depth END) AS holder_window,
+    coalesce(max(run_key), max_by(node, CASE WHEN role = 'agent' THEN depth END)) AS agent_run,
+    -- A parent that is missing is most often the agent's span, which ends last.
+    max_by(coalesce(parent, node), depth) AS root
+FROM described
+GROUP BY first_node;

@@ -84,7 +84,7 @@ def _line_of(text: str, path: tuple[str, ...]) -> int:
 
 
 def _from_environment() -> dict[str, Any]:
-    settings = {}
+    settings: dict[str, Any] = {}
     for name in SETTINGS.keys() - {"agents", "tools"}:
         variable = _PREFIX + name.upper()
         text = os.environ.get(variable, "").strip()

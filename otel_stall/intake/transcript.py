@@ -69,8 +69,7 @@ class _Scope:
 
 def rows_of_transcript(run: Transcript, policy: Policy, previews: bool = False) -> list[Row]:
     """A row for each call, then one for the run."""
-    trace = trace_columns(run.identity)
-    run_key = trace[1]
+    trace_id, run_key = trace_columns(run.identity)
     scopes: dict[tuple[str | None, object], _Scope] = {}
     rows = []
     clock_ns = next((step.start_ns for step in run.steps if step.start_ns is not None), 0)
@@ -98,7 +97,8 @@ def rows_of_transcript(run: Transcript, policy: Policy, previews: bool = False) 
             scope.place(call, step.model_turn)
         rows.append(
             Row(
-                *trace,
+                trace_id=trace_id,
+                trace_key=run_key,
                 span_id=number + 1,
                 parent_id=1,
                 start_ns=call.start_ns,
@@ -123,7 +123,8 @@ def rows_of_transcript(run: Transcript, policy: Policy, previews: bool = False) 
     end_ns = max((row.start_ns + row.duration_ns for row in rows), default=0)
     rows.append(
         Row(
-            *trace,
+            trace_id=trace_id,
+            trace_key=run_key,
             span_id=1,
             parent_id=None,
             start_ns=start_ns,

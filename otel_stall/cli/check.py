@@ -1,0 +1,64 @@
+"""`otel-stall check`"""
+
+import click
+
+from otel_stall.cli.file_options import counted, files_argument, policy_option, run_file_options, staged, summary
+from otel_stall.cli.options import format_option, output_option
+from otel_stall.intake.reading import Options
+
+_VERDICTS = """
+SELECT run_id, calls, peak_stalls, stop_call, stall_reason AS reason, blind, blind_calls, trace_id
+FROM runs
+ORDER BY started_at, run_id, run_key
+"""
+_COLUMNS = ["run_id", "calls", "peak_stalls", "stop_call", "reason", "blind", "blind_calls"]
+
+
+@click.command("check")
+@files_argument
+@policy_option
+@click.option(
+    "--max-stalls",
+    type=click.IntRange(1, 1_000_000_000),
+    metavar="N",
+    help="Judge every run at this threshold. Default: the policy's, or the one that a run was recorded with.",
+)
+@format_option
+@output_option
+@run_file_options
+def command(
+    files: tuple[str, ...],
+    policy: str | None,
+    max_stalls: int | None,
+    format: str | None,
+    output: str | None,
+    options: Options,
+) -> None:
+    """Replay files through the rule, with no store, and print a line a run. Exits with 1 if a run stalls.
+
+    A FILE is spans (OTLP, Tempo, Jaeger, console output), chat transcripts, ATIF, runs as JSON Lines, or a
+    table of calls, plain or in gzip or zstd. It may also be a folder, a pattern, or - for standard input.
+
+    \b
+    Example:
+      otel-stall check traces/ --max-stalls 3 --format jsonl
+    """
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from otel_stall.analysis.engine import Selection, open_engine
+    from otel_stall.cli.output import format_of, write_table
+
+    with staged(files, options, policy) as staging:
+        runs = pa.table({name: pa.array([], pa.int64()) for name in _COLUMNS})
+        if staging.rows:
+            with open_engine(staging.store, Selection(max_stalls=max_stalls)) as engine:
+                runs = staging.in_input_order(engine.query(_VERDICTS)).select(_COLUMNS)
+    if len(runs) or output or format_of(format, output) != "table":
+        write_table(runs, format, output)
+    calls, blind_calls = (pc.sum(runs[name]).as_py() or 0 for name in ("calls", "blind_calls"))
+    stalled = len(runs) - runs["reason"].null_count
+    click.echo(summary("Checked", staging, len(runs), calls, blind_calls), err=True)
+    if calls:
+        click.echo(f"{counted(stalled, 'run')} stalled.", err=True)
+    click.get_current_context().exit(1 if stalled else 0)

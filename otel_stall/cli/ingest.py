@@ -1,0 +1,39 @@
+"""`otel-stall ingest`"""
+
+import click
+
+from otel_stall.cli.file_options import files_argument, policy_option, run_file_options, staged, summary
+from otel_stall.cli.options import store_option
+from otel_stall.intake.reading import Options
+
+_TOTALS = "SELECT count(*) AS runs, sum(calls) AS calls, sum(blind_calls) AS blind_calls FROM runs"
+
+
+@click.command("ingest")
+@files_argument
+@store_option
+@policy_option
+@click.option("--previews", is_flag=True, help="Also store the start of each call's arguments and result.")
+@run_file_options
+def command(files: tuple[str, ...], store: str, policy: str | None, previews: bool, options: Options) -> None:
+    """Add the runs in files to a store. Nothing is added unless every file is good, and nothing is counted twice.
+
+    A FILE is spans (OTLP, Tempo, Jaeger, console output), chat transcripts, ATIF, runs as JSON Lines, or a
+    table of calls, plain or in gzip or zstd. It may also be a folder, a pattern, or - for standard input.
+
+    \b
+    Example:
+      otel-stall ingest traces/ calls.csv --store stalls
+    """
+    from otel_stall.analysis.engine import open_engine
+    from otel_stall.store.folder import Store
+
+    target = Store(store)
+    target.check_format()  # before the long part
+    with staged(files, options, policy, previews) as staging:
+        totals = dict.fromkeys(("runs", "calls", "blind_calls"), 0)
+        if staging.rows:
+            with open_engine(staging.store) as engine:
+                totals = {name: int(total or 0) for name, total in engine.query(_TOTALS).to_pylist()[0].items()}
+            target.copy_from(staging.store)
+    click.echo(summary("Stored", staging, **totals), err=True)

@@ -1,0 +1,145 @@
+"""From a file's bytes to its content: decompression, then text in whatever encoding it was saved."""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, cast
+
+import pyarrow as pa
+
+from otel_stall.errors import InputError
+from otel_stall.intake import limits
+from otel_stall.intake.reading import Reading
+
+CHUNK_BYTES = 1 << 18
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_GZIP_MAGIC = b"\x1f\x8b"
+_ZSTD_SKIPPABLE = b"\x50\x2a\x4d\x18"
+_MAX_LAYERS = 2  # a server may gzip what is gzipped already
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_AS_WINDOWS_1252 = "otel_stall.windows-1252"
+
+
+class Stream(io.RawIOBase):
+    """Bytes that can be looked at before they are read, even from a pipe. A read is short only at the end."""
+
+    def __init__(self, read: Callable[[int], bytes], on_read: Callable[[int], None] | None = None) -> None:
+        self.taken_bytes = 0
+        self._read, self._on_read = read, on_read
+        self._ahead = bytearray()
+        self._ended = False
+
+    def readable(self) -> bool:
+        return True
+
+    def peek(self, size: int) -> bytes:
+        while len(self._ahead) < size and not self._ended:
+            data = self._read(CHUNK_BYTES)
+            self._ended = not data
+            self._ahead += data
+            self.taken_bytes += len(data)
+            if self._on_read:
+                self._on_read(len(data))
+        return bytes(self._ahead[:size])
+
+    def read(self, size: int = -1) -> bytes:
+        data = self.peek(size if size >= 0 else CHUNK_BYTES)
+        del self._ahead[: len(data)]
+        return data
+
+
+def decompressed(file: Stream, reading: Reading) -> Stream:
+    stream = file
+    for _ in range(_MAX_LAYERS):
+        if stream.peek(2) == _GZIP_MAGIC:
+            stream = _guarded("gzip", gzip.GzipFile(fileobj=cast(IO[bytes], stream)).read1, file, reading)
+        elif stream.peek(4) in (ZSTD_MAGIC, _ZSTD_SKIPPABLE):
+            stream = _guarded("zstd", pa.CompressedInputStream(pa.PythonFile(stream, "r"), "zstd").read, file, reading)
+    return stream
+
+
+def _guarded(codec: str, read: Callable[[int], bytes], file: Stream, reading: Reading) -> Stream:
+    def read_within_limits(size: int) -> bytes:
+        if limits.expands_too_far(file.taken_bytes, stream.taken_bytes):
+            reading.broken(None, limits.EXPANDS_TOO_FAR)
+            return b""
+        try:
+            return read(size)
+        except (EOFError, OSError, zlib.error, pa.ArrowException) as error:
+            reading.broken(None, f"the {codec} data is cut off or damaged ({error}); copy the file again")
+            return b""
+
+    stream = Stream(read_within_limits)
+    return stream
+
+
+def zstd_message(data: bytes) -> bytes:
+    """One record that was compressed by itself."""
+    stream = Stream(pa.CompressedInputStream(pa.BufferReader(data), "zstd").read)
+    try:
+        content = stream.read(limits.MAX_RECORD_CHARS + 1)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"the zstd data is damaged ({error})") from None
+    if len(content) > limits.MAX_RECORD_CHARS:
+        raise InputError(limits.RECORD_TOO_LARGE)
+    return content
+
+
+def encoding_of(head: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if head.startswith(mark):
+            return encoding
+    # Every format begins mostly in ASCII, which in UTF-16 has a zero in every other byte.
+    even, odd = head[0:400:2], head[1:400:2]
+    if odd.count(0) > len(odd) / 2 > even.count(0) * 4:
+        return "utf-16-le"
+    if even.count(0) > len(even) / 2 > odd.count(0) * 4:
+        return "utf-16-be"
+    return "utf-8"
+
+
+def text_ahead(stream: Stream) -> str:
+    """The start of the text, for telling its format. Nothing is consumed."""
+    head = stream.peek(CHUNK_BYTES)
+    text = head.decode(encoding_of(head), "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff")
+
+
+def text_chunks(stream: Stream, reading: Reading) -> Iterator[str]:
+    """The text in pieces, with every line ending as "\\n". A character that the file's end cuts in two is dropped."""
+    encoding = encoding_of(stream.peek(400))
+    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    while data := stream.read(CHUNK_BYTES):
+        state = decoder.getstate()
+        try:
+            text = decoder.decode(data)
+        except UnicodeError:
+            if not encoding.startswith("utf-8"):
+                reading.broken(None, f"the text begins as {encoding.upper()} and does not stay so; save it as UTF-8")
+                return
+            reading.warn(None, "not all of this is UTF-8; the rest was read as Windows-1252")
+            decoder.setstate(state)
+            decoder.errors = _AS_WINDOWS_1252
+            text = decoder.decode(data)
+        yield newlines.decode(text)
+    yield newlines.decode("", final=True)
+
+
+def _windows_1252(error: UnicodeError) -> tuple[str, int]:
+    # Unlike a replacement character, this keeps different bytes different, so it cannot make two results equal.
+    assert isinstance(error, UnicodeDecodeError)
+    byte = error.object[error.start : error.start + 1]
+    return byte.decode("cp1252", "ignore") or byte.decode("latin-1"), error.start + 1
+
+
+codecs.register_error(_AS_WINDOWS_1252, _windows_1252)

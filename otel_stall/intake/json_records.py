@@ -1,0 +1,266 @@
+"""The records of JSON text, streamed: lines, documents one after another, or the elements of one long list.
+
+The standard library parses each record. This file only finds where records begin, and where the next
+one begins after a bad one.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from otel_stall.errors import InputError
+from otel_stall.intake import limits
+from otel_stall.intake.reading import Reading, Record, RefusedError
+
+LIST_KEYS = ("resourceSpans", "resource_spans", "batches", "data", "runs", "traces", "spans", "rows", "records")
+"""An object that begins with such a list is a mere wrapper, and may be larger than a record."""
+
+_WHOLE_CHARS = 1 << 20
+_GAP = re.compile(r"[\s,\ufeff\x00\x1a]*+")
+_LIST = re.compile(r"\[\s*+(?:[\[{\]]|\Z)")
+_WRAPPER = re.compile(r'(?:\{\s*+"(?:trace|result)"\s*+:\s*+)?\{\s*+"(' + "|".join(LIST_KEYS) + r')"\s*+:\s*+\[')
+_UNFINISHED_TOKEN = re.compile(
+    r"\s*|[-+.eE\d]{1,3}|t(ru?)?|f(a(ls?)?)?|n(ul?)?|Na?|-?I[nfity]*|\\?u[\\u\da-fA-F]{0,10}"
+)
+_TOO_DEEP = f"a record is nested deeper than the limit of {limits.MAX_DEPTH} levels"
+_decode = json.JSONDecoder().raw_decode
+
+
+class _UnfinishedError(InputError):
+    """The text so far is good, and ends too early."""
+
+
+class _SyntaxError(InputError):
+    def __init__(self, cause: str, lines_in: int, column: int) -> None:
+        super().__init__(cause)
+        self.lines_in, self.column = lines_in, column
+
+
+def parse_record(text: str, start: int = 0) -> tuple[Any, int]:
+    """The JSON value at `start`, within the limits, and where it ends."""
+    if len(text) - start > limits.MAX_RECORD_BRACKETS and _brackets(text, start, None) > limits.MAX_RECORD_BRACKETS:
+        raise InputError(f"a record has more than the limit of {limits.MAX_RECORD_BRACKETS:,} lists and objects")
+    try:
+        value, end = _decode(text, start)
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated") or _UNFINISHED_TOKEN.fullmatch(text, error.pos):
+            raise _UnfinishedError("not valid JSON: it ends before the record is closed") from None
+        cause = error.msg.removesuffix(" at")
+        raise _SyntaxError(cause[0].lower() + cause[1:], text.count("\n", start, error.pos), error.colno) from None
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except ValueError:
+        raise InputError("a number has thousands of digits; put it in quotes") from None
+    if end - start > limits.MAX_RECORD_CHARS:
+        raise InputError(limits.RECORD_TOO_LARGE)
+    if _brackets(text, start, end) > limits.MAX_DEPTH and _too_deep(value):
+        raise InputError(_TOO_DEEP)
+    return value, end
+
+
+def _brackets(text: str, start: int, end: int | None) -> int:
+    return text.count("{", start, end) + text.count("[", start, end)
+
+
+def _too_deep(value: object) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(limits.MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return False
+    return True
+
+
+class JsonRecords:
+    """Iterate once. With `among_text`, lines that begin no record are a program's other output, and no error."""
+
+    def __init__(self, chunks: Iterable[str], reading: Reading, among_text: bool = False) -> None:
+        self._chunks, self._reading, self._among_text = iter(chunks), reading, among_text
+        self._text, self._at, self._line = "", 0, 1
+        self._ended = False
+        self._whole_records = 0
+        self._lists = 0
+
+    def __iter__(self) -> Iterator[Record]:
+        while self._skip_gap():
+            self._fill(_WHOLE_CHARS)
+            text, at = self._text, self._at
+            if self._among_text and text[at] != "{" and not text.startswith(("[{", "[\n"), at):
+                self._reading.skipped["line of other output"] += 1
+                self._skip_to("\n")
+            elif text.startswith(("#", "//"), at):
+                self._skip_to("\n")
+            elif _LIST.match(text, at):
+                yield from self._elements(at + 1, None)
+            elif (wrapper := _WRAPPER.match(text, at)) and not self._is_short_line():
+                yield from self._elements(wrapper.end(), wrapper[1])
+            elif record := self._record():
+                yield record
+
+    def _record(self) -> Record | None:
+        line = self._line
+        try:
+            value = self._value(own_line=self._whole_records > 0)
+        except RefusedError:
+            raise
+        except InputError as error:
+            # A writer ends a record's line last, but one that indents has ended many lines by then.
+            rest = self._text[self._at :] if isinstance(error, _UnfinishedError) and self._at_last_record() else "\n"
+            if self._whole_records and ("\n" not in rest or rest.startswith("{\n")):
+                self._reading.cut_off(f"line {line}")
+                self._move_to(len(self._text))
+                return None
+            indented = self._text.startswith("{\n", self._at)
+            if self._among_text and not indented and not self._text.startswith('{"name"', self._at):
+                self._reading.skipped["line of other output"] += 1
+            else:
+                self._report(error, line, indented or self._next_line_is_indented())
+            self._skip_to("\n{" if indented or self._next_line_is_indented() else "\n")
+            return None
+        self._whole_records += 1
+        return Record(value, f"line {line}")
+
+    def _elements(self, start: int, key: str | None) -> Iterator[Record]:
+        first_line, open_objects = self._line, self._text.count("{", self._at, start)
+        self._move_to(start)
+        self._lists += 1
+        number = 0
+        while self._skip_gap() and self._text[self._at] != "]":
+            number += 1
+            line, margin = self._line, self._margin()
+            place = f"line {line}" if margin is not None else f"line {line}, item {number}"
+            try:
+                value = self._value()
+            except RefusedError:
+                raise
+            except InputError as error:
+                if isinstance(error, _UnfinishedError) and self._ended:
+                    self._move_to(len(self._text))
+                    break
+                self._report(error, line, margin is not None)
+                self._skip_to("\n" + (margin or "") + "{" if margin is not None else "\n")
+                if margin is None or self._at == len(self._text):
+                    self._reading.warn(place, "the rest of this list was lost with the bad record")
+                    return
+            else:
+                yield Record(value if key is None else {key: [value]}, place, self._lists)
+        if self._at < len(self._text):
+            self._move_to(self._at + 1)
+            self._close_objects(open_objects)
+            self._whole_records += 1
+        elif self._whole_records and self._line == first_line:
+            self._reading.cut_off(f"line {first_line}")
+        else:
+            self._reading.broken(
+                f"line {self._line}", f"the file ends inside the list that begins on line {first_line}"
+            )
+
+    def _close_objects(self, count: int) -> None:
+        """Pass over what follows a wrapper's list, such as Jaeger's `"total": 0`."""
+        while count and self._skip_gap():
+            if self._text[self._at] in ":}":
+                count -= self._text[self._at] == "}"
+                self._move_to(self._at + 1)
+                continue
+            try:
+                self._value()
+            except RefusedError:
+                raise
+            except InputError as error:
+                self._report(error, self._line, True)
+                self._skip_to("\n{")
+                return
+
+    def _value(self, own_line: bool = False) -> Any:
+        """Parse and pass the value that begins here. After an error, the position is still its start."""
+        self._fill(_WHOLE_CHARS)
+        if own_line and (end := self._text.find("\n{", self._at)) >= 0 and self._text[end - 1] not in "[,:":
+            # Parsing the line alone keeps an unclosed one from swallowing the next.
+            value, size = parse_record(self._text[self._at : end])
+            self._move_to(self._at + size)
+            return value
+        while True:
+            try:
+                value, end = parse_record(self._text, self._at)
+            except _UnfinishedError:
+                have = len(self._text) - self._at
+                if self._ended:
+                    raise
+                if have > limits.MAX_RECORD_CHARS:
+                    raise InputError(limits.RECORD_TOO_LARGE) from None
+                self._fill(min(have * 2, limits.MAX_RECORD_CHARS + 1))
+            else:
+                self._move_to(end)
+                return value
+
+    def _report(self, error: InputError, line: int, spans_lines: bool) -> None:
+        cause = str(error)
+        if isinstance(error, _SyntaxError):
+            if error.lines_in and not spans_lines:
+                cause = "not valid JSON: the line ends before the record is closed"
+            else:
+                line, cause = line + error.lines_in, f"not valid JSON: {error} at column {error.column}"
+        self._reading.bad(f"line {line}", cause)
+
+    def _is_short_line(self) -> bool:
+        end = self._text.find("\n", self._at, self._at + _WHOLE_CHARS)
+        if end < 0:
+            return self._ended and len(self._text) - self._at < _WHOLE_CHARS
+        return not self._text[self._at : end].rstrip().endswith(("[", "{", ","))
+
+    def _at_last_record(self) -> bool:
+        return self._ended and self._text.find("\n{", self._at) < 0
+
+    def _next_line_is_indented(self) -> bool:
+        end = self._text.find("\n", self._at)
+        return end >= 0 and self._text.startswith((" ", "\t"), end + 1)
+
+    def _margin(self) -> str | None:
+        """The white space before this position, if nothing else is on its line."""
+        newline = self._text.rfind("\n", max(0, self._at - 80), self._at)
+        margin = self._text[newline + 1 : self._at] if newline >= 0 else "?"
+        return None if margin.strip() else margin
+
+    def _fill(self, size: int) -> None:
+        """Have at least `size` characters ahead, or all that are left."""
+        have = len(self._text) - self._at
+        if have >= size or self._ended:
+            return
+        kept = min(self._at, 80)  # for `_margin`
+        parts = [self._text[self._at - kept :]]
+        self._text = ""
+        while have < size + _WHOLE_CHARS:
+            chunk = next(self._chunks, None)
+            if chunk is None:
+                self._ended = True
+                break
+            parts.append(chunk)
+            have += len(chunk)
+        self._text, self._at = "".join(parts), kept
+
+    def _move_to(self, position: int) -> None:
+        self._line += self._text.count("\n", self._at, position)
+        self._at = position
+
+    def _skip_gap(self) -> bool:
+        """Move to the next thing that is not a separator. False at the end of the text."""
+        while True:
+            self._fill(1)
+            gap = _GAP.match(self._text, self._at)
+            assert gap
+            self._move_to(gap.end())
+            if self._at < len(self._text) or self._ended:
+                return self._at < len(self._text)
+
+    def _skip_to(self, line_start: str) -> None:
+        """Move to the next line that starts so, or to the end."""
+        while (found := self._text.find(line_start, self._at)) < 0 and not self._ended:
+            self._move_to(max(self._at, len(self._text) - len(line_start)))
+            self._fill(_WHOLE_CHARS)
+        self._move_to(len(self._text) if found < 0 else found + 1)

@@ -1,0 +1,158 @@
+"""Chat transcripts: finds the messages of each conversation, and hands each to the reader of its API."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from otel_stall.errors import InputError
+from otel_stall.intake import cells, limits
+from otel_stall.intake.fields import Fields, Values
+from otel_stall.intake.identity import Namer
+from otel_stall.intake.readers import anthropic, openai_chat, openai_responses
+from otel_stall.intake.readers.conversation import Conversation
+from otel_stall.intake.readers.runs import run_of
+from otel_stall.intake.readers.shapes import mapping, objects, text
+from otel_stall.intake.reading import Reading, Record
+from otel_stall.intake.spool import Spool
+from otel_stall.intake.transcript import Transcript
+from otel_stall.rule.fingerprint import parsed
+
+_ROLES = {"human": "user", "ai": "assistant"}
+
+
+def _unwrapped(entry: dict[str, Any]) -> dict[str, Any]:
+    """Session logs put each message in an envelope that has its time and session."""
+    for key in ("message", "payload"):
+        if isinstance(inner := entry.get(key), dict) and ("role" in inner or openai_responses.recognises(inner)):
+            return inner
+    return entry
+
+
+def _is_response(value: dict[str, Any]) -> bool:
+    return isinstance(value.get("choices"), list) or value.get("object") == "response"
+
+
+def is_message(value: object) -> bool:
+    if not isinstance(value, dict):
+        return False
+    message = _unwrapped(value)
+    return (
+        (isinstance(message.get("role"), str) and not {"content", "tool_calls", "function_call"}.isdisjoint(message))
+        or openai_responses.recognises(message)
+        or _is_response(message)
+    )
+
+
+def _holder(record: dict[str, Any]) -> dict[str, Any]:
+    request = record.get("request") or record.get("body")
+    return {**request, **record} if isinstance(request, dict) else record
+
+
+def is_conversation(value: object, fields: Fields) -> bool:
+    if isinstance(value, dict):
+        value = _holder(value)
+        key = fields.keys(value).get("messages")
+        value = key and (parsed(value[key]) if key.lower() != "input" else value[key])
+        if value == [] and key and key.lower() == "messages":
+            return True
+    return isinstance(value, list) and any(map(is_message, value[:20]))
+
+
+class Chats:
+    """The conversations of one file: each a record of its own, or spread over records, a message each."""
+
+    def __init__(self, fields: Fields, reading: Reading, namer: Namer) -> None:
+        self._fields, self._reading, self._namer = fields, reading, namer
+        self._loose = Spool()
+
+    def whole(self, record: Record) -> Transcript:
+        holder = {} if isinstance(record.value, list) else _holder(mapping(record.value, "a conversation"))
+        values = self._fields.of(holder)
+        messages = [*objects(parsed(values.get("messages")) if holder else record.value, "the messages")]
+        response = holder.get("response")
+        if isinstance(response, dict) and is_message(response):
+            messages.append(response)
+        elif _is_response(holder) or isinstance(holder.get("output"), list):
+            messages.append({"object": "response", **{key: holder.get(key) for key in ("choices", "output", "usage")}})
+        conversation = Conversation()
+        for number, message in enumerate(messages, 1):
+            try:
+                self._read(message, conversation)
+            except InputError as error:
+                raise InputError(f"message {number}: {error}") from None
+        return self._run(values, self._fields.labels(holder), conversation)
+
+    def add(self, record: Record) -> None:
+        """A message that stands alone. It belongs with the others of its session, or else of its list or file."""
+        keys = self._fields.keys(record.value)
+        # A message's own id names no run.
+        key = keys.get("run_id") if keys.get("run_id", "").lower() != "id" else None
+        run_id = cells.run_id(record.value[key]) if key else None
+        self._loose.add(f"id {run_id}" if run_id else f"list {record.group}", (run_id, record.place, record.value))
+
+    def runs(self) -> Iterator[Transcript]:
+        for entries, whole in self._loose.runs():
+            run_id, place, _ = entries[0]
+            if not whole:
+                self._reading.bad(place, limits.RUN_TOO_LARGE, "bad run")
+                continue
+            conversation = self._of_entries(entries)
+            try:
+                run = self._run(Values({"run_id": run_id}, {"run_id": "run_id"}), {}, conversation)
+            except InputError as error:
+                self._reading.bad(place, error, "bad run")
+            else:
+                yield run
+
+    def close(self) -> None:
+        self._loose.close()
+
+    def _of_entries(self, entries: Iterable[tuple[str | None, str, dict[str, Any]]]) -> Conversation:
+        conversation = Conversation()
+        for _, place, message in entries:
+            try:
+                self._read(message, conversation)
+            except InputError as error:
+                self._reading.bad(place, error)
+        return conversation
+
+    def _run(self, values: Values, labels: dict[str, str], conversation: Conversation) -> Transcript:
+        labels = {key: label for key, label in labels.items() if key not in ("system", "instructions")}  # prompts
+        run = run_of(values, labels, conversation.steps)
+        run.model = run.model or conversation.model
+        return self._namer.named(run, conversation.context)
+
+    def _read(self, entry: dict[str, Any], conversation: Conversation) -> None:
+        message = _unwrapped(entry)
+        time = entry.get("timestamp")
+        conversation.now_ns = None if cells.is_nothing(time) else self._reading.dates.time_ns(time)
+        conversation.model = conversation.model or cells.name(text(message.get("model")))
+        if _is_response(message):
+            conversation.end_response()
+            for item in _items_of(message):
+                _read_message(item, conversation)
+            conversation.end_response()
+        else:
+            _read_message(message, conversation)
+
+
+def _items_of(response: dict[str, Any]) -> list[dict[str, Any]]:
+    if choices := objects(response.get("choices"), '"choices"'):
+        return [{**mapping(choices[0].get("message"), '"message"'), "usage": response.get("usage")}]
+    given = response.get("input")
+    asked = [{"role": "user", "content": given}] if isinstance(given, str) else objects(given, '"input"')
+    return asked + objects(response.get("output"), '"output"')
+
+
+def _read_message(message: dict[str, Any], conversation: Conversation) -> None:
+    role = text(message.get("role")).strip().lower()
+    role = _ROLES.get(role, role)
+    if openai_responses.recognises(message):
+        openai_responses.read(message, conversation)
+    elif anthropic.recognises(message):
+        anthropic.read(message, role, conversation)
+    elif role == "assistant" and not (message.get("tool_calls") or message.get("function_call")):
+        conversation.said(message.get("content"))  # it may stand between the calls of one response
+    elif role:
+        openai_chat.read(message, role, conversation)
+    elif not text(message.get("type")):
+        raise InputError('a message needs a "role" or a "type"')

@@ -1,0 +1,101 @@
+"""Read files into a store of their own, so that a bad one never touches the user's."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from otel_stall.errors import InputError
+from otel_stall.intake.files import Files, Found
+from otel_stall.intake.reading import Options, Reading, UnknownFormatError
+from otel_stall.intake.sources import Source
+from otel_stall.intake.transcript import Transcript, rows_of_transcript
+from otel_stall.rule.policy import Policy
+from otel_stall.store.folder import Store
+from otel_stall.store.rows import rows_of
+from otel_stall.store.schema import Row, table_of
+
+_BATCH_ROWS = 4096
+_FILE_ROWS = 65_536
+
+
+class Staging:
+    """Fills `store`, which is temporary and empty, and keeps the account of what went in."""
+
+    def __init__(self, store: Store, policy: Policy, previews: bool = False) -> None:
+        self.store = store
+        self.files = 0
+        self.rows = 0
+        self.skipped: Counter[str] = Counter()
+        self._policy, self._previews = policy, previews
+        self._rows: list[Row] = []
+        self._tables: list[pa.Table] = []
+        self._trace_ids: list[pa.Array] = []
+
+    def read(
+        self,
+        sources: Sequence[Source],
+        options: Options,
+        warn: Callable[[str], None],
+        on_read: Callable[[int], None] | None = None,
+    ) -> None:
+        files = Files(options)
+        readings = [Reading(source.name, options, warn) for source in sources]
+        try:
+            for source, reading in zip(sources, readings, strict=True):
+                try:
+                    with source.open() as file:
+                        rows_before = self.rows
+                        calls = self._add(files.read(file, reading, on_read), reading)
+                except UnknownFormatError as error:
+                    if source.named and not options.skip_bad:
+                        raise
+                    warn(f"{error} (skipped)")
+                    self.skipped["file of another format"] += 1
+                    continue
+                self.files += 1
+                if not calls and not options.one_table:
+                    reading.warn(
+                        None, "no tool calls in it" if self.rows > rows_before else "no runs or tool calls in it"
+                    )
+            self._add(files.rest(), readings[-1])
+        finally:
+            files.close()
+        if not self.files:
+            raise InputError("none of these files is in a format that otel-stall reads")
+        for reading in readings:
+            self.skipped.update(reading.skipped)
+        self._flush(everything=True)
+
+    def in_input_order(self, runs: pa.Table) -> pa.Table:
+        """A table that has `trace_id`, sorted by where each trace first came up."""
+        places = pc.index_in(runs["trace_id"].cast(pa.string()), pa.chunked_array(self._trace_ids, pa.string()))
+        return runs.take(pc.sort_indices(places))
+
+    def _add(self, found: Iterable[Found], reading: Reading) -> int:
+        calls = 0
+        for item, place in found:
+            if isinstance(item, Transcript):
+                rows = rows_of_transcript(item, self._policy, self._previews)
+            else:
+                try:
+                    rows = rows_of(item, self._policy, self._previews)
+                except InputError as error:
+                    reading.bad(place, error, "bad span")
+                    continue
+            calls += sum(row.role == "tool" for row in rows)
+            self.rows += len(rows)
+            self._rows += rows
+            if len(self._rows) >= _BATCH_ROWS:
+                self._flush()
+        return calls
+
+    def _flush(self, everything: bool = False) -> None:
+        if self._rows:
+            self._tables.append(table_of(self._rows))
+            self._trace_ids.append(pc.unique(self._tables[-1]["trace_id"]))
+            self._rows = []
+        if self._tables and (everything or sum(map(len, self._tables)) >= _FILE_ROWS):
+            self.store.write_spans(pa.concat_tables(self._tables))
+            self._tables = []

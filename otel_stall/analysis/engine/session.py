@@ -43,6 +43,8 @@ class Session:
         except duckdb.Error:
             raise InputError(f"{MEMORY_VARIABLE}: {limit!r} is not an amount of memory, such as 4GB") from None
         session.execute("SET GLOBAL TimeZone = 'UTC'")
+        # DuckDB 2.0.1 takes a LEFT JOIN with an empty table to give no rows, and then drops filters and narrows sums.
+        session.execute("SET GLOBAL disabled_optimizers = 'statistics_propagation'")
         return session
 
     def sibling(self) -> "Session":

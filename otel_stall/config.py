@@ -1,6 +1,7 @@
 """A policy from a TOML file and the environment."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +11,7 @@ from otel_stall.rule.policy import SETTINGS, Policy, PolicyError, checked
 
 MAX_POLICY_BYTES = 1 << 20
 _PREFIX = "OTEL_STALL_"
-_TEXT_SETTINGS = ("mode", "holdout_salt")
+_TEXT_SETTINGS = ("mode", "kind", "holdout_salt")
 _SWITCHES = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -50,11 +51,19 @@ def read_policy_text(path: str) -> str:
 def _from_file(path: str) -> Mapping[str, Any]:
     text = read_policy_text(path)
     try:
-        return checked(_lowered(tomllib.loads(text)))
+        return checked(_lowered(_parsed(text)))
     except PolicyError as error:
         raise InputError(f"{path}, line {_line_of(text, error.path)}: {error}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        # Text copied from a page brings its code fence and no-break spaces along.
+        return tomllib.loads(re.sub(r"(?m)^```\w*$", "", text).replace("\xa0", " "))
 
 
 def _lowered(settings: dict[str, Any]) -> dict[str, Any]:
@@ -66,7 +75,9 @@ def _lowered(settings: dict[str, Any]) -> dict[str, Any]:
         key = key.lower()
         if key in ("agents", "tools") and isinstance(value, dict):
             value = {name: _lowered(table) if isinstance(table, dict) else table for name, table in value.items()}
-        lowered[key] = value.strip().lower() if key in ("mode", "kind") and isinstance(value, str) else value
+        elif isinstance(value, str) and key not in ("holdout_salt", "ignore_args", "masks"):
+            value = _value_of(key, value.strip())
+        lowered[key] = value
     return lowered
 
 
@@ -98,7 +109,7 @@ def _from_environment() -> dict[str, Any]:
 
 def _value_of(name: str, text: str) -> object:
     if name in _TEXT_SETTINGS:
-        return text.lower() if name == "mode" else text
+        return text if name == "holdout_salt" else text.lower()
     if name in ("churn", "infer_waiting"):
         return _SWITCHES.get(text.lower(), text)
     for number in (int, float):

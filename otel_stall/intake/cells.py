@@ -1,6 +1,7 @@
 """Names, numbers, booleans and outcomes, as they are spelled in files. Each reader gives `None` for no value."""
 
 import re
+import unicodedata
 import uuid
 from decimal import Decimal
 
@@ -29,6 +30,8 @@ _ENDINGS = {
     "timed_out": Reason.TIMEOUT,
 }
 
+_UNITS_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "sec": 10**9, "min": 60 * 10**9}
+
 _ROUNDED_ID = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")
 _KEPT_AS_TEXT = re.compile(r'="(.*)"')
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,. '\u2019\u00a0\u202f]\d{3}){1,5}")
@@ -37,7 +40,7 @@ _SPACES = re.compile(r"[ '\u2019\u00a0\u202f]")
 
 
 def _word(value: object) -> str:
-    return "" if value is None else str(value).strip().lower()
+    return "" if value is None else unicodedata.normalize("NFKC", str(value)[:200]).strip().lower()
 
 
 def is_nothing(value: object) -> bool:
@@ -47,7 +50,7 @@ def is_nothing(value: object) -> bool:
 def name(value: object) -> str | None:
     """A name or an id. It is text however much it looks like a number, so "007" stays "007"."""
     if isinstance(value, str):
-        text = value.strip().lstrip("\ufeff")
+        text = unicodedata.normalize("NFC", value.strip().strip("\ufeff\x00"))
         if text.startswith("=") and (kept := _KEPT_AS_TEXT.fullmatch(text)):
             text = kept[1]
         return None if not text or text in SQL_NULLS else text[:MAX_TEXT_CHARS]
@@ -138,6 +141,14 @@ def amount(value: object) -> Decimal | None:
     if not _DECIMAL.fullmatch(text):
         raise InputError(f"expected a number from 0 up, not {value!r:.60}")
     return Decimal(text)
+
+
+def duration_ns(value: object, unit_ns: int) -> int | None:
+    """A length of time in the unit of its column, unless the cell names its own."""
+    if isinstance(value, str) and (own := re.fullmatch(r"(.*\d) ?(ns|us|ms|s|sec|min)", _word(value))):
+        value, unit_ns = own[1], _UNITS_NS[own[2]]
+    number = amount(value)
+    return None if number is None else int(number * unit_ns)
 
 
 def marker(value: object) -> int | str | None:

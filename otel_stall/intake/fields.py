@@ -35,7 +35,8 @@ _OF_CALL = {
     "span_id": "span_id",
     "agent": _AGENTS,
     "start": "start start_time started_at start_ns start_time_unix_nano timestamp time ts datetime event_time "
-    "called_at created_at date",
+    "called_at created_at",
+    "date": "date day",
     "end": "end end_time ended_at end_ns end_time_unix_nano finished_at completed_at",
     "duration_s": "duration_s duration_seconds duration_sec latency_s seconds",
     "duration_ms": "duration_ms latency_ms elapsed_ms",

@@ -108,7 +108,7 @@ class _File:
             key = files.run_fields.keys(value).get("calls")
             if key and key.lower() == "calls" and not isinstance(value[key], int):
                 yield "runs"
-        if chat.is_conversation(value, files.run_fields) and not (isinstance(value, dict) and _continues(value)):
+        if chat.is_conversation(value, files.run_fields) and not chat.continues(value):
             yield "chat"
         if isinstance(value, dict):
             row = files.row_fields.keys(value)
@@ -163,8 +163,3 @@ class _File:
             f'not spans, a run with "calls", a chat or a row with a "tool" (its keys: {keys}); '
             "if it is a row of a table, name its columns with --column tool=NAME and the like"
         )
-
-
-def _continues(response: dict[str, object]) -> bool:
-    """Whether this is one response of a chain, whose input is only what is new since the one before."""
-    return response.get("object") == "response"

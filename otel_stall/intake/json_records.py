@@ -13,9 +13,10 @@ from otel_stall.errors import InputError
 from otel_stall.intake import limits
 from otel_stall.intake.reading import Reading, Record, RefusedError
 
-LIST_KEYS = ("resourceSpans", "resource_spans", "batches", "data", "runs", "traces", "spans", "rows", "records")
+LIST_KEYS = ("resourceSpans", "resource_spans", "batches", "data", "runs", "traces", "rows", "records")
 """An object that begins with such a list is a mere wrapper, and may be larger than a record."""
 
+_FIRST_TRY_CHARS = 1 << 15
 _WHOLE_CHARS = 1 << 20
 _GAP = re.compile(r"[\s,\ufeff\x00\x1a]*+")
 _LIST = re.compile(r"\[\s*+(?:[\[{\]]|\Z)")
@@ -37,30 +38,32 @@ class _SyntaxError(InputError):
         self.lines_in, self.column = lines_in, column
 
 
-def parse_record(text: str, start: int = 0) -> tuple[Any, int]:
-    """The JSON value at `start`, within the limits, and where it ends."""
-    if len(text) - start > limits.MAX_RECORD_BRACKETS and _brackets(text, start, None) > limits.MAX_RECORD_BRACKETS:
-        raise InputError(f"a record has more than the limit of {limits.MAX_RECORD_BRACKETS:,} lists and objects")
+def parse_record(text: str) -> tuple[Any, int]:
+    """The JSON value that the text begins with, within the limits, and where it ends."""
+    # The text may be up to twice as long as the record.
+    if len(text) > limits.MAX_RECORD_BRACKETS and _brackets(text, len(text)) > 2 * limits.MAX_RECORD_BRACKETS:
+        raise InputError(limits.TOO_MANY_BRACKETS)
     try:
-        value, end = _decode(text, start)
+        value, end = _decode(text)
     except json.JSONDecodeError as error:
         if error.msg.startswith("Unterminated") or _UNFINISHED_TOKEN.fullmatch(text, error.pos):
             raise _UnfinishedError("not valid JSON: it ends before the record is closed") from None
         cause = error.msg.removesuffix(" at")
-        raise _SyntaxError(cause[0].lower() + cause[1:], text.count("\n", start, error.pos), error.colno) from None
+        raise _SyntaxError(cause[0].lower() + cause[1:], error.lineno - 1, error.colno) from None
     except RecursionError:
         raise InputError(_TOO_DEEP) from None
     except ValueError:
         raise InputError("a number has thousands of digits; put it in quotes") from None
-    if end - start > limits.MAX_RECORD_CHARS:
-        raise InputError(limits.RECORD_TOO_LARGE)
-    if _brackets(text, start, end) > limits.MAX_DEPTH and _too_deep(value):
+    brackets = _brackets(text, end)
+    if brackets > limits.MAX_RECORD_BRACKETS:
+        raise InputError(limits.TOO_MANY_BRACKETS)
+    if brackets > limits.MAX_DEPTH and _too_deep(value):
         raise InputError(_TOO_DEEP)
     return value, end
 
 
-def _brackets(text: str, start: int, end: int | None) -> int:
-    return text.count("{", start, end) + text.count("[", start, end)
+def _brackets(text: str, end: int) -> int:
+    return text.count("{", 0, end) + text.count("[", 0, end)
 
 
 def _too_deep(value: object) -> bool:
@@ -94,7 +97,7 @@ class JsonRecords:
             if self._among_text and text[at] != "{" and not text.startswith(("[{", "[\n"), at):
                 self._reading.skipped["line of other output"] += 1
                 self._skip_to("\n")
-            elif text.startswith(("#", "//"), at):
+            elif text.startswith(("#", "//", "```"), at):
                 self._skip_to("\n")
             elif _LIST.match(text, at):
                 yield from self._elements(at + 1, None)
@@ -116,12 +119,13 @@ class JsonRecords:
                 self._reading.cut_off(f"line {line}")
                 self._move_to(len(self._text))
                 return None
-            indented = self._text.startswith("{\n", self._at)
-            if self._among_text and not indented and not self._text.startswith('{"name"', self._at):
+            indented = self._next_line_is_indented() and self._text[self._at] == "{"
+            if self._among_text and not self._text.startswith(("{\n", '{"name"'), self._at):
+                indented = False
                 self._reading.skipped["line of other output"] += 1
             else:
-                self._report(error, line, indented or self._next_line_is_indented())
-            self._skip_to("\n{" if indented or self._next_line_is_indented() else "\n")
+                self._report(error, line, indented)
+            self._skip_to("\n{" if indented else "\n")
             return None
         self._whole_records += 1
         return Record(value, f"line {line}")
@@ -134,7 +138,8 @@ class JsonRecords:
         while self._skip_gap() and self._text[self._at] != "]":
             number += 1
             line, margin = self._line, self._margin()
-            place = f"line {line}" if margin is not None else f"line {line}, item {number}"
+            item = f", item {number}" if margin is None else ""
+            place = f"line {line}{item}"
             try:
                 value = self._value()
             except RefusedError:
@@ -143,7 +148,7 @@ class JsonRecords:
                 if isinstance(error, _UnfinishedError) and self._ended:
                     self._move_to(len(self._text))
                     break
-                self._report(error, line, margin is not None)
+                self._report(error, line, True, item)
                 self._skip_to("\n" + (margin or "") + "{" if margin is not None else "\n")
                 if margin is None or self._at == len(self._text):
                     self._reading.warn(place, "the rest of this list was lost with the bad record")
@@ -179,34 +184,36 @@ class JsonRecords:
 
     def _value(self, own_line: bool = False) -> Any:
         """Parse and pass the value that begins here. After an error, the position is still its start."""
-        self._fill(_WHOLE_CHARS)
-        if own_line and (end := self._text.find("\n{", self._at)) >= 0 and self._text[end - 1] not in "[,:":
-            # Parsing the line alone keeps an unclosed one from swallowing the next.
-            value, size = parse_record(self._text[self._at : end])
-            self._move_to(self._at + size)
-            return value
+        size = _FIRST_TRY_CHARS
         while True:
+            self._fill(size)
+            text = self._text[self._at : self._at + size]
+            end = text.find("\n")
+            # Parsing a line alone keeps an unclosed one from swallowing the next.
+            alone = own_line and end > 0 and text.startswith("{", end + 1) and text[end - 1] != "["
             try:
-                value, end = parse_record(self._text, self._at)
+                value, end = parse_record(text[:end] if alone else text)
             except _UnfinishedError:
-                have = len(self._text) - self._at
-                if self._ended:
+                if alone or len(text) < size:
                     raise
-                if have > limits.MAX_RECORD_CHARS:
+                if size >= limits.MAX_RECORD_CHARS:
                     raise InputError(limits.RECORD_TOO_LARGE) from None
-                self._fill(min(have * 2, limits.MAX_RECORD_CHARS + 1))
             else:
-                self._move_to(end)
+                self._move_to(self._at + end)
                 return value
+            del text
+            # A line's end is the likeliest place for the record's, and trying it first saves parsing again and again.
+            line_chars = self._text.find("\n", self._at + size, self._at + _WHOLE_CHARS) + 2 - self._at
+            size = min(max(size * 2, line_chars), limits.MAX_RECORD_CHARS)
 
-    def _report(self, error: InputError, line: int, spans_lines: bool) -> None:
+    def _report(self, error: InputError, line: int, spans_lines: bool, item: str = "") -> None:
         cause = str(error)
         if isinstance(error, _SyntaxError):
             if error.lines_in and not spans_lines:
                 cause = "not valid JSON: the line ends before the record is closed"
             else:
                 line, cause = line + error.lines_in, f"not valid JSON: {error} at column {error.column}"
-        self._reading.bad(f"line {line}", cause)
+        self._reading.bad(f"line {line}{item}", cause)
 
     def _is_short_line(self) -> bool:
         end = self._text.find("\n", self._at, self._at + _WHOLE_CHARS)

@@ -15,7 +15,7 @@ _OTHER_FILES = {
     b"BZh9": "compressed with bzip2; decompress it, or use gzip or zstd",
     b"\xfd7zXZ": "compressed with xz; decompress it, or use gzip or zstd",
 }
-_JSON_START = re.compile(r"\s*+(?:\{|\[\s*+(?:[\[{\]]|\Z))")
+_JSON_START = re.compile(r"\s*+(?:(?://|```)[^\n]*+\s*+)*+(?:\{|\[\s*+(?:[\[{\]]|\Z))")
 _JSON_LINE = re.compile(r'^\[?\{\s*+"[^"]', re.MULTILINE)
 _CONSOLE_SPAN = re.compile(r'^\{\s*+"name": .{0,1000}?,\s*+"context": \{', re.MULTILINE)
 

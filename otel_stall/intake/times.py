@@ -15,19 +15,6 @@ _DAY_NS = 86_400 * _SECOND_NS
 _EPOCH = datetime.date(1970, 1, 1)
 _SERIAL_OF_EPOCH, _SERIAL_OF_2000, _SERIAL_OF_2100 = 25_569, 36_526, 73_051
 _MONTHS = "january february march april may june july august september october november december"
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-]
 
 _NUMBER = re.compile(r"\d{1,20}(?:[.,]\d{1,20})?(?:e\+?\d{1,2})?", re.ASCII)
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:t?(\d\d)(\d\d)(\d\d)(\.\d+)?(z|[+-]\d{4})?)?", re.ASCII)

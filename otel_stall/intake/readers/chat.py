@@ -16,7 +16,13 @@ from otel_stall.intake.spool import Spool
 from otel_stall.intake.transcript import Transcript
 from otel_stall.rule.fingerprint import parsed
 
-_ROLES = {"human": "user", "ai": "assistant"}
+_ROLES = {
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "function")},
+    "human": "user",
+    "ai": "assistant",
+    "model": "assistant",
+    "ipython": "tool",
+}
 
 
 def _unwrapped(entry: dict[str, Any]) -> dict[str, Any]:
@@ -40,6 +46,15 @@ def is_message(value: object) -> bool:
         or openai_responses.recognises(message)
         or _is_response(message)
     )
+
+
+def continues(value: object) -> bool:
+    """Whether this is one response of a chain, whose input is only what is new, and not the whole history."""
+    if not isinstance(value, dict) or value.get("object") != "response":
+        return False
+    given = value.get("input")
+    items = given if isinstance(given, list) else ()
+    return not any(isinstance(item, dict) and text(item.get("type")).endswith("_call") for item in items)
 
 
 def _holder(record: dict[str, Any]) -> dict[str, Any]:
@@ -67,6 +82,8 @@ class Chats:
     def whole(self, record: Record) -> Transcript:
         holder = {} if isinstance(record.value, list) else _holder(mapping(record.value, "a conversation"))
         values = self._fields.of(holder)
+        if isinstance(record.value, dict) and "messages" not in values:
+            raise InputError('a conversation needs "messages", a list')
         messages = [*objects(parsed(values.get("messages")) if holder else record.value, "the messages")]
         response = holder.get("response")
         if isinstance(response, dict) and is_message(response):
@@ -129,10 +146,10 @@ class Chats:
         if _is_response(message):
             conversation.end_response()
             for item in _items_of(message):
-                _read_message(item, conversation)
+                _read_message(item, conversation, self._reading)
             conversation.end_response()
         else:
-            _read_message(message, conversation)
+            _read_message(message, conversation, self._reading)
 
 
 def _items_of(response: dict[str, Any]) -> list[dict[str, Any]]:
@@ -143,8 +160,12 @@ def _items_of(response: dict[str, Any]) -> list[dict[str, Any]]:
     return asked + objects(response.get("output"), '"output"')
 
 
-def _read_message(message: dict[str, Any], conversation: Conversation) -> None:
+def _read_message(message: dict[str, Any], conversation: Conversation, reading: Reading) -> None:
     role = text(message.get("role")).strip().lower()
+    if role and role not in _ROLES:
+        if message.get("tool_calls") or message.get("tool_call_id"):
+            raise InputError(f'a call or a result has the role {role!r:.40}, not "assistant" or "tool"')
+        reading.warn(None, f"messages with the role {role!r:.40} are not taken for the user's or the model's")
     role = _ROLES.get(role, role)
     if openai_responses.recognises(message):
         openai_responses.read(message, conversation)

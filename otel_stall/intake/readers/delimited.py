@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
 _MAX_COLUMNS = 20_000
 _MAX_NAME_CHARS = 40
+_FOOTER = re.compile(r"```\w*|(?:grand )?(?:totals?|sum):?|\(\d+ rows?(?: affected)?\)", re.IGNORECASE)
 _PADDING = " \t\n\ufeff\x1a\x00\xa0"
 
 
@@ -44,6 +46,7 @@ class _Layout(NamedTuple):
     line: int
     names: list[str]
     dialect: dict[str, Any]
+    header: Header
 
 
 def records(head: str, chunks: Iterable[str], reading: Reading, header: Header) -> Iterator[Record]:
@@ -54,7 +57,7 @@ def records(head: str, chunks: Iterable[str], reading: Reading, header: Header) 
 
 def _layout(head: str, reading: Reading, header: Header) -> _Layout:
     closest: tuple[int, int, list[str]] = (0, 0, [])
-    lines = (pair for pair in enumerate(head.split("\n"), 1) if pair[1].strip(_PADDING + _DELIMITERS))
+    lines = (pair for pair in enumerate(head.split("\n"), 1) if _may_be_header(pair[1]))
     for number, line in itertools.islice(lines, _MAX_TITLE_LINES):
         for delimiter in "\t" if reading.options.input_format == "tsv" else _DELIMITERS:
             names = [
@@ -70,7 +73,7 @@ def _layout(head: str, reading: Reading, header: Header) -> _Layout:
                 dialect = {"delimiter": delimiter, "skipinitialspace": delimiter + " " in line, "strict": True}
                 if '"{\\"' in head and '"{""' not in head:  # Spark and MySQL
                     dialect["escapechar"] = "\\"
-                return _Layout(number, names, dialect)
+                return _Layout(number, names, dialect, header)
             # For the message, find the line most like a header: a first line of short names, or one with known names.
             is_first = number == 1 and all(len(name) <= _MAX_NAME_CHARS and name.isprintable() for name in names)
             likeness = len(header.fields.keys(names)) + is_first
@@ -80,6 +83,10 @@ def _layout(head: str, reading: Reading, header: Header) -> _Layout:
         cause = f"not a format that otel-stall reads; as a table, it has {header.complaint(closest[2])}"
         raise UnknownFormatError(reading.located(f"line {closest[1]}", cause))
     raise UnknownFormatError(reading.located("line 1", "not a format that otel-stall reads: not JSON, OTLP or a table"))
+
+
+def _may_be_header(line: str) -> bool:
+    return bool(line.strip(_PADDING + _DELIMITERS)) and not line.lstrip().startswith(("{", "[{"))
 
 
 class _Lines:
@@ -101,8 +108,9 @@ class _Lines:
         self.row_chars += len(self.last)
         if self.row_chars > limits.MAX_RECORD_CHARS:
             raise InputError(limits.RECORD_TOO_LARGE)
-        if len(self.last) > limits.MAX_RECORD_BRACKETS and max(map(self.last.count, _DELIMITERS)) > 10_000_000:
-            raise InputError("a line has more than ten million separators")
+        most = limits.MAX_LINE_SEPARATORS
+        if len(self.last) > most and max(map(self.last.count, _DELIMITERS)) > most:
+            raise InputError(f"a line has more than the limit of {most:,} separators")
         return self.last
 
     def _split(self, chunks: Iterable[str]) -> Iterator[str]:
@@ -123,6 +131,10 @@ class _Lines:
         if last := "".join(parts).rstrip("\x1a"):
             yield last
         self.ended = True
+
+
+def _lacks_a_required_cell(row: list[str], layout: _Layout) -> bool:
+    return bool(layout.header.lacking(name for name, cell in zip(layout.names, row, strict=False) if cell.strip()))
 
 
 def _rows(lines: _Lines, layout: _Layout, reading: Reading) -> Iterator[Record]:
@@ -161,6 +173,9 @@ def _rows(lines: _Lines, layout: _Layout, reading: Reading) -> Iterator[Record]:
             reading.broken(place, f"more than the limit of {limits.MAX_EMPTY_ROWS:,} empty rows follow each other")
             return
         if not filled or (len(filled) == 1 and filled[0].startswith("#") and len(row) < named_width):
+            continue
+        if _FOOTER.fullmatch(filled[0].strip()) and _lacks_a_required_cell(row, layout):
+            reading.skipped["footer row"] += 1
             continue
         if row[0].strip(_PADDING + '"') == names[0] and [cell.strip(_PADDING) for cell in row[1:]] == names[1:]:
             continue  # files joined with `cat` repeat their header

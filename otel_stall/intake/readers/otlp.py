@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_stall.dialects.span import RawSpan
+from otel_stall.errors import InputError
 from otel_stall.intake import otlp_json
 from otel_stall.intake.reading import Reading, Record
 
@@ -27,6 +28,8 @@ def recognises(value: object) -> bool:
 
 def read(record: Record, reading: Reading) -> Iterator[RawSpan]:
     request = _request(record.value)
-    if isinstance(request, dict) and any(key in request for key in _OTHER_SIGNALS):
+    if request != {} and not recognises(request):
+        raise InputError('not OTLP JSON, which has "resourceSpans"')
+    if any(key in request for key in _OTHER_SIGNALS):
         reading.skipped["batch of metrics or logs"] += 1
     return otlp_json.spans_of(request, lambda cause: reading.bad(record.place, cause, "bad span"))

@@ -1,5 +1,6 @@
 """A run a record, with its calls in a list: `{"run_id": ..., "calls": [{"tool": ..., "args": ...}]}`."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -83,22 +84,29 @@ def step_of(values: Values, dates: Dates) -> Step:
         input_tokens=values.read("input_tokens", cells.count),
         output_tokens=values.read("output_tokens", cells.count),
     )
-    if not cells.is_nothing(values.get("start")):
-        _set_times(step, values, dates)
+    _set_times(step, values, dates)
     return step
 
 
 def _set_times(step: Step, values: Values, dates: Dates) -> None:
-    step.start_ns = values.read("start", dates.time_ns) or 0
-    if not cells.is_nothing(values.get("end")):
-        step.end_ns = values.read("end", dates.time_ns)
+    step.start_ns = _time_ns("start", values, dates)
+    if step.start_ns is None:
+        step.start_ns = _time_ns("date", values, dates)
         return
+    step.end_ns = _time_ns("end", values, dates)
     for field, unit_ns in _UNITS_NS.items():
-        if (duration := values.read(field, cells.amount)) is not None:
-            step.end_ns = step.start_ns + int(duration * unit_ns)
-            if step.end_ns >= 2**63 - DAY_NS:
-                raise InputError(f"a duration of {values[field]!r:.60} ends after the year 2262")
-            return
+        if step.end_ns is None and field in values:
+            duration_ns = values.read(field, functools.partial(cells.duration_ns, unit_ns=unit_ns))
+            step.end_ns = None if duration_ns is None else step.start_ns + duration_ns
+    if (step.end_ns or 0) >= 2**63 - DAY_NS:
+        raise InputError("the call ends after the year 2262; check its duration")
+
+
+def _time_ns(field: str, values: Values, dates: Dates) -> int | None:
+    time_ns = None if cells.is_nothing(values.get(field)) else values.read(field, dates.time_ns)
+    if time_ns is not None and time_ns < DAY_NS and field != "date":  # the date may have a column of its own
+        time_ns += (_time_ns("date", values, dates) or 0) // DAY_NS * DAY_NS
+    return time_ns
 
 
 def _state(snapshot: Any) -> str | None:

@@ -6,6 +6,8 @@ from typing import Any
 from otel_stall.errors import InputError
 from otel_stall.intake.json_records import LIST_KEYS
 
+_WRAPPED = (*LIST_KEYS, "spans")
+
 
 def mapping(value: object, what: str) -> dict[str, Any]:
     if value is None:
@@ -38,8 +40,8 @@ def contents(value: object) -> list[object] | None:
     if isinstance(value, list):
         return value if all(isinstance(item, dict | list) for item in value) else None
     if isinstance(value, dict):
-        lists = [key for key, item in value.items() if isinstance(item, list) and (item or key in LIST_KEYS)]
-        lists = [key for key in lists if key in LIST_KEYS] or (lists if len(value) == 1 else [])
+        lists = [key for key, item in value.items() if isinstance(item, list) and (item or key in _WRAPPED)]
+        lists = [key for key in lists if key in _WRAPPED] or (lists if len(value) == 1 else [])
         if len(lists) == 1:
             return contents(value[lists[0]])
     return None

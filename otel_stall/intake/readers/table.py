@@ -48,7 +48,7 @@ class Table:
         run_id = values.read("run_id", cells.run_id)
         if run_id is None:
             raise InputError(f'"{self._fields.keys(row)["run_id"]}" is empty, and every row must name its run')
-        for field in ("start", "end"):
+        for field in ("start", "end", "date"):
             reading.dates.learn(values.get(field))
         self._spool.add(run_id, (len(self._readings) - 1, record.place, row))
 
@@ -101,9 +101,10 @@ class Table:
     def _run(self, calls: list[_Call]) -> Transcript:
         calls = _in_order(_without_copies(calls))
         _settle_empty_cells(calls)
-        for call in calls:
-            if call.step.model_turn is None and call.step.start_ns is None:
-                call.step.model_turn = call.number  # rows that share a step were chosen together
+        numbers = [call.number for call in calls]
+        if 1 < len(set(numbers)) < len(calls) and _never_returns(numbers):  # rows that share a step share a turn
+            for call in calls:
+                call.step.model_turn = call.number if call.step.model_turn is None else call.step.model_turn
         facts = calls[0].values
         for field in _RUN_FACTS:
             # The ending is known last, and may stand on the last row alone.
@@ -138,7 +139,7 @@ def _without_copies(calls: list[_Call]) -> list[_Call]:
 
 def _in_order(calls: list[_Call]) -> list[_Call]:
     """By the first of these that every row has: step, time, turn. Else as in the file."""
-    numbers = [call.number for call in calls]
+    numbers: list[Any] = [call.number for call in calls]
     starts = [call.step.start_ns for call in calls]
     turns = [(call.step.user_turn or 0, call.step.model_turn) for call in calls]
     numbered = all(isinstance(number, int) for number in numbers)

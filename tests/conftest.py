@@ -1,6 +1,9 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from otel_stall.live import health
 
 # Nothing leaves the machine: frameworks' own telemetry and cloud metadata look-ups are off, in subprocesses too.
 os.environ.update(
@@ -19,3 +22,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def strict_detector(monkeypatch):
+    """A bug in the detector fails the test that meets it, and each test starts with no counts and no warnings given."""
+    monkeypatch.setattr(health.process, "raise_faults", True)
+    health.process.counts.clear()
+    health.process.logged.clear()

@@ -158,7 +158,7 @@ class Run(_Block):
 
     @property
     def report(self) -> Report:
-        return self._session.scope.report()
+        return self._session.report()
 
     @property
     def outcome(self) -> Literal["success", "failure"] | None:
@@ -225,7 +225,7 @@ def watch(
 def check() -> None:
     """Close the current run's open turn, and raise `AgentStalled` if the run must stop. Outside a run, do nothing."""
     session = current.get()
-    scope = scope_of_current_span() or (session and session.scope)
+    scope = scope_of_current_span() or (session.scope if session else None)
     if scope is None:
         return
     mid_turn = isinstance(session, _GuardedSession) and session.scope is scope and session.blocks_open > 0

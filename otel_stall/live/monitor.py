@@ -253,9 +253,7 @@ class Monitor:
             scope = lane.scope or self._open_scope(lane, hints.agent)
             turn_id = scope.turn_id if scope.turn_is_open else object()
             for use in uses:
-                span = scope.start_span("stall.call", at_ns)
-                stamp(span, self._record(scope, recovered_call(use, at_ns, scope.policy), turn_id))
-                span.end(at_ns)
+                scope.emit("stall.call", self._record(scope, recovered_call(use, at_ns, scope.policy), turn_id))
         if lane.scope:
             lane.scope.close_turn()
 
@@ -336,9 +334,7 @@ class Monitor:
             if lane is own and role != "tool" and names.ORIGIN not in node.attributes:
                 stamp(node.span, _closing_stamps(scope, node.span, node.dialect))
             else:
-                span = scope.start_span("stall.scope")
-                stamp(span, scope.finish(Reason.PLAN_EXHAUSTED))
-                span.end()
+                scope.emit("stall.scope", scope.finish(Reason.PLAN_EXHAUSTED))
         node.lanes = None
 
 

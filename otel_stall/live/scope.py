@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opentelemetry.context import Context
-from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, Tracer, set_span_in_context
+from opentelemetry.trace import NonRecordingSpan, SpanContext, Tracer, set_span_in_context
 
 from otel_stall.dialects.stamps import USUAL_WINDOW, add_call_stamps
 from otel_stall.live import health
@@ -59,6 +59,7 @@ def new_run(span: SpanContext, is_root: bool, run_id: str | None = None) -> Live
 
 class Scope:
     __slots__ = (
+        "_clock_ns",
         "_closed_turn_id",
         "_first_stall",
         "_pid",
@@ -104,6 +105,7 @@ class Scope:
         self.probes, self.on_stall = probes, on_stall
         self.writes_at_start = self.writes_seen = probes.count_writes() if probes else None
         self.steps = 0
+        self._clock_ns: int | None = None
         self.halted = False
         self.ending: Reason | None = None
         self.last_tools: tuple[str, ...] = ()
@@ -162,6 +164,7 @@ class Scope:
                 # The turn was closed early. Its late calls are no retries: the model had seen no result.
                 counted = not tracker.was_in_last_turn(call)
             self.steps += 1
+            self._clock_ns = call.end_ns
             self._traces.append(f"{call.call_fp or ''}\n{call.state_fp or ''}\n{call.wrote}")
             process.counts[_CALLS] += 1
             if counted:
@@ -206,10 +209,17 @@ class Scope:
         self.ending = self.ending or ending
         return {**self._closing_stamps("agent"), names.REASON: str(self.ending), names.HALTED: self.halted}
 
-    def start_span(self, name: str, start_ns: int | None = None) -> Span:
-        """A span of our own, under the scope's."""
+    def emit(self, name: str, stamps: dict[str, Any]) -> None:
+        """Write an instant span of our own under the scope's, at the time that its latest call ended."""
         parent = set_span_in_context(NonRecordingSpan(self.span), Context())
-        return self.tracer.start_span(name, parent, attributes={names.ORIGIN: self.origin}, start_time=start_ns)
+        try:
+            span = self.tracer.start_span(
+                name, parent, attributes={names.ORIGIN: self.origin}, start_time=self._clock_ns
+            )
+            stamp(span, stamps)
+            span.end(self._clock_ns)
+        except Exception as error:  # older SDKs let a processor's error through
+            health.fault("tracing", f"a {name} span could not be written", error)
 
     def report(self) -> Report:
         with process.lock:
@@ -262,12 +272,7 @@ class Scope:
             self.halt()
         elif self.haltable and self.origin == "processor":
             self.run.unenforced = self
-        try:
-            span = self.start_span(names.VERDICT_SPAN)
-            stamp(span, {**stamps, names.HALTED: self.halted, "gen_ai.agent.name": self.agent or ""})
-            span.end()
-        except Exception as error:  # older SDKs let a processor's error through
-            health.fault("tracing", "the verdict span could not be written", error)
+        self.emit(names.VERDICT_SPAN, {**stamps, names.HALTED: self.halted, "gen_ai.agent.name": self.agent or ""})
         if self.on_stall:
             try:
                 self.on_stall(self.report())

@@ -171,7 +171,7 @@ def _rebuilt(settings: dict[str, Any]) -> Policy:
 
 def for_agent(policy: Policy, agent: str | None) -> Policy:
     """The policy with one agent's overrides applied."""
-    if agent not in policy.agents:
+    if agent is None or agent not in policy.agents:
         return policy
     remembered: dict[str, Policy] = vars(policy)["_by_agent"]
     if agent not in remembered:

@@ -33,7 +33,7 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
     if not (0 <= span.start_ns <= _LATEST_NS and span.end_ns <= _LATEST_NS):
         raise InputError(f"span {span.name[:80]!r} has a time outside the years 1970 to 2262")
     attributes = span.attributes
-    head = (
+    head: tuple[Any, ...] = (
         *trace_columns(span.trace_id),
         signed(span.span_id),
         signed(span.parent_id) if span.parent_id else None,

@@ -1,0 +1,36 @@
+"""Play stored spans through the real SDK again, so that the processor meets them as it would live."""
+
+from opentelemetry import trace
+from opentelemetry.trace import StatusCode
+
+# These set a span's attributes only as it ends, or just after it has started.
+AT_END, AFTER_START = ("openinference.instrumentation.langchain",), ("strands", "gcp.", "opentelemetry.instrumentation")
+
+
+def play(spans, rig):
+    by_id = {span.span_id: span for span in spans}
+
+    def depth(span):
+        return 1 + depth(by_id[span.parent_id]) if span.parent_id in by_id else 0
+
+    def end_ns(span):  # a clock of millisecond grain can end a child after its parent
+        return max([span.end_ns, *(end_ns(child) for child in spans if child.parent_id == span.span_id)])
+
+    moments = [(span.start_ns, 0, depth(span), span.span_id) for span in spans]
+    moments += [(end_ns(span), 1, -depth(span), span.span_id) for span in spans]
+    live = {}
+    for at_ns, ending, _, span_id in sorted(moments):
+        span = by_id[span_id]
+        if not ending:
+            parent = trace.set_span_in_context(live.get(span.parent_id, trace.INVALID_SPAN))
+            early = {} if span.library.startswith(AT_END + AFTER_START) else span.attributes
+            tracer = rig.provider.get_tracer(span.library)
+            live[span_id] = tracer.start_span(span.name, parent, attributes=early, start_time=at_ns)
+        if ending or span.library.startswith(AFTER_START):
+            live[span_id].set_attributes(span.attributes)
+        if ending:
+            for name, attributes in span.events:
+                live[span_id].add_event(name, attributes)
+            if span.failed:
+                live[span_id].set_status(StatusCode.ERROR, span.status_message)
+            live[span_id].end(at_ns)

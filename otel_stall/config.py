@@ -10,6 +10,7 @@ from otel_stall.errors import InputError
 from otel_stall.rule.policy import SETTINGS, Policy, PolicyError, checked
 
 MAX_POLICY_BYTES = 1 << 20
+_MAX_DOTS = 300
 _PREFIX = "OTEL_STALL_"
 _TEXT_SETTINGS = ("mode", "kind", "holdout_salt")
 _SWITCHES = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -42,7 +43,7 @@ def read_policy_text(path: str) -> str:
         encodings = ["utf-8-sig", "cp1252"]
     for encoding in encodings:
         try:
-            return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+            return _tidied(data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a"), path)
         except UnicodeDecodeError:
             continue
     raise InputError(f"{path}: the policy is not text; save it as UTF-8")
@@ -51,19 +52,25 @@ def read_policy_text(path: str) -> str:
 def _from_file(path: str) -> Mapping[str, Any]:
     text = read_policy_text(path)
     try:
-        return checked(_lowered(_parsed(text)))
+        return checked(_lowered(tomllib.loads(text)))
     except PolicyError as error:
         raise InputError(f"{path}, line {_line_of(text, error.path)}: {error}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
 
 
-def _parsed(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
-        # Text copied from a page brings its code fence and no-break spaces along.
-        return tomllib.loads(re.sub(r"(?m)^```\w*$", "", text).replace("\xa0", " "))
+def _tidied(text: str, path: str) -> str:
+    """Text that was copied from a page brings its code fence and no-break spaces along."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.count(".") > _MAX_DOTS:  # tomllib needs memory in the square of a dotted key's length
+            raise InputError(f"{path}, line {number}: a line may have at most {_MAX_DOTS} dots; break it up")
+    tidy = re.sub(r"(?m)^```\w*$", "", text).replace("\xa0", " ")
+    if tidy != text:
+        try:
+            tomllib.loads(text)
+        except (ValueError, RecursionError):
+            return tidy
+    return text
 
 
 def _lowered(settings: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from otel_stall.intake.reading import Reading
 
 CHUNK_BYTES = 1 << 18
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_HEAD_BYTES = 1 << 18
 _GZIP_MAGIC = b"\x1f\x8b"
 _ZSTD_SKIPPABLE = b"\x50\x2a\x4d\x18"
 _MAX_LAYERS = 2  # a server may gzip what is gzipped already
@@ -109,7 +110,7 @@ def encoding_of(head: bytes) -> str:
 
 def text_ahead(stream: Stream) -> str:
     """The start of the text, for telling its format. Nothing is consumed."""
-    head = stream.peek(CHUNK_BYTES)
+    head = stream.peek(_HEAD_BYTES)
     text = head.decode(encoding_of(head), "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff")
 

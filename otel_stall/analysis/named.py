@@ -51,14 +51,14 @@ def run(engine: Engine, query: str, prices: Prices | None = None, compare: tuple
         raise InputError("the query is empty; give a SELECT, or a name from `otel-stall sql --list`")
     name = name_in(query)
     sql = text_of(name) if name else query
+    by_model = {model.lower(): price for model, price in (prices or {}).items()}
     parameters = {
-        "prices": pa.Table.from_pylist([_price(*item) for item in (prices or {}).items()], _PRICES),
+        "prices": pa.Table.from_pylist([_price(*item) for item in by_model.items()], _PRICES),
         "sides": pa.Table.from_pylist(
             [_side(side, text) for side, text in zip(("baseline", "candidate"), compare or (), strict=False)], _SIDES
         ),
     }
-    # Given even when empty, so that none is left over from the query before.
-    return engine.query(sql, {name: table for name, table in parameters.items() if name in sql.lower()})
+    return engine.query(sql, {name: table for name, table in parameters.items() if len(table)})
 
 
 def first_rows(engine: Engine, name: str, count: int) -> list[dict[str, Any]]:

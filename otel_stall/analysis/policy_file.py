@@ -1,11 +1,14 @@
 """Put recommendations into a policy file, and keep all else that it holds, comments included."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import SingleKey
 
 from otel_stall.analysis.tuning import Group, Tuning
@@ -38,13 +41,13 @@ def revised(path: str, tuning: Tuning, pooled: Tuning | None = None) -> Revision
     check_writable(tuning.by)
     exists = os.path.exists(path)
     policy = load_policy(path) if exists else Policy()
-    document = tomlkit.parse(read_policy_text(path) if exists else "")
+    text = read_policy_text(path) if exists else ""
 
     by_agent: dict[str | None, list[Group]] = {}
     for group in tuning.groups:
         if group.values.get("agent") is not None or not tuning.by:
             by_agent.setdefault(group.values.get("agent"), []).append(group)
-    if pooled and _spelling(document, "max_stalls") not in document:
+    if pooled and "max_stalls" not in map(str.lower, tomllib.loads(text)):
         by_agent = {None: pooled.groups, **by_agent}
 
     notes, changed = [], False
@@ -58,16 +61,13 @@ def revised(path: str, tuning: Tuning, pooled: Tuning | None = None) -> Revision
             notes.append(f"max_stalls{where} is left as it was: {why}")
             continue
         max_stalls, nudge_at = fitting[0].recommended.max_stalls, fitting[0].nudge_at
-        table = document if agent is None else _agent_table(document, agent)
-        table[_spelling(table, "max_stalls")] = max_stalls
-        changed = True
+        text, changed = _with_threshold(path, text, agent, max_stalls), True
         notes.append(f"set max_stalls = {max_stalls}{where}")
         if nudge_at != current.nudge_at:
             runs = f"nudged at {nudge_at}" if nudge_at else "not nudged"
             notes.append(f"that holds for runs that are {runs}, and the file's nudge_at differs")
     if not changed:
         return Revision(None, notes)
-    text = tomlkit.dumps(document)
     return Revision(text.replace("\n", "\r\n") if exists and _has_crlf(path) else text, notes)
 
 
@@ -76,16 +76,32 @@ def _spelling(table: Mapping[str, Any], key: str) -> str:
     return next((given for given in table if given.lower() == key), key)
 
 
-def _agent_table(document: tomlkit.TOMLDocument, agent: str) -> Any:
-    name = _spelling(document, "agents")
-    if name not in document:
-        document[name] = tomlkit.table(is_super_table=True)
-    agents: Any = document[name]
-    if agent not in agents:
-        inline = isinstance(agents, tomlkit.items.InlineTable)
-        # tomlkit would spell some characters in ways that only TOML 1.1 allows.
-        agents[SingleKey(agent, original=toml_key(agent))] = tomlkit.inline_table() if inline else tomlkit.table()
-    return document[name][agent]
+def _with_threshold(path: str, text: str, agent: str | None, max_stalls: int) -> str:
+    """Among dotted keys, a new table's header would capture the settings below it. So each edit is read back."""
+    expected = tomllib.loads(text)
+    _set(expected, agent, max_stalls, str, dict)
+    for new_table in (tomlkit.table, tomlkit.inline_table):
+        with contextlib.suppress(ValueError, TOMLKitError):
+            document = tomlkit.parse(text)
+            _set(document, agent, max_stalls, _key, new_table)
+            if tomllib.loads(edited := tomlkit.dumps(document)) == expected:
+                return edited
+    raise InputError(f"{path}: cannot be edited without changing other settings; write to a new file, and copy from it")
+
+
+def _set(
+    table: Any, agent: str | None, max_stalls: int, key: Callable[[str], object], new_table: Callable[[], object]
+) -> None:
+    for name in () if agent is None else (_spelling(table, "agents"), agent):
+        if name not in table:
+            table[key(name)] = new_table()
+        table = table[name]
+    table[_spelling(table, "max_stalls")] = max_stalls
+
+
+def _key(name: str) -> SingleKey:
+    """tomlkit would spell some characters in ways that only TOML 1.1 allows."""
+    return SingleKey(name, original=toml_key(name))
 
 
 def _has_crlf(path: str) -> bool:

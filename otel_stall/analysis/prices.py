@@ -8,14 +8,13 @@ from collections.abc import Iterator
 
 from otel_stall.analysis.text_files import read_text
 from otel_stall.errors import InputError
+from otel_stall.intake.cells import amount
 
 _EXAMPLE = "model,input_per_million,output_per_million"
 _COLUMNS = (r"model( name)?", r"(.* )?(input|prompt)( .*)?", r"(.* )?(output|completion)( .*)?")
 _OTHER_PRICES = re.compile(r"cache|batch")
 _OTHER_UNITS = re.compile(r"\b(1 ?k|1 ?000(?! ?000)|thousand|per token)\b")
 _CURRENCY = re.compile(r"[$€£¥\s]|USD|EUR|GBP", re.IGNORECASE)
-_NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", re.IGNORECASE | re.ASCII)
-_THOUSANDS_OR_DECIMAL = re.compile(r"\+?[1-9]\d{0,2},\d{3}")
 
 
 def read_prices(path: str | os.PathLike[str]) -> dict[str, tuple[float, float]]:
@@ -23,7 +22,7 @@ def read_prices(path: str | os.PathLike[str]) -> dict[str, tuple[float, float]]:
     rows, places = _table(read_text(path), path)
     prices: dict[str, tuple[float, float]] = {}
     for line, cells in rows:
-        if not any(cells) or cells[0].startswith("#") or _places(cells):
+        if not any(cells) or cells[0].startswith(("#", "```")) or _places(cells):
             continue
         where = f"{path}, line {line}"
         if len(cells) <= max(places[:3]) or any(cells[places[3] :]) or not cells[places[0]]:
@@ -53,7 +52,7 @@ def _rows(text: str, delimiter: str, path: str | os.PathLike[str]) -> Iterator[t
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            yield reader.line_num, [cell.strip() for cell in cells]
+            yield reader.line_num, [cell.strip().strip("\x00") for cell in cells]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: not valid CSV: {error}") from None
 
@@ -71,9 +70,10 @@ def _places(cells: list[str]) -> list[int]:
 
 
 def _number(cell: str, where: str) -> float:
-    text = _CURRENCY.sub("", cell)
-    if _THOUSANDS_OR_DECIMAL.fullmatch(text):
-        raise InputError(f'{where}: the comma in "{cell}" may mark thousands or decimals; use a point or nothing')
-    if not _NUMBER.fullmatch(text):
-        raise InputError(f'{where}: "{cell}" is not a price; write a number from 0 up, such as 2.50')
-    return float(text.replace(",", "."))
+    try:
+        number = amount(_CURRENCY.sub("", cell))
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    if number is None:
+        raise InputError(f"{where}: a price is missing; give it, or remove the line")
+    return float(number)

@@ -4,6 +4,7 @@ import os
 from typing import IO
 
 from otel_stall.errors import InputError
+from otel_stall.intake.decoding import encoding_of
 
 MAX_BYTES = 1 << 20
 
@@ -20,13 +21,7 @@ def text_from(file: IO[bytes], name: str) -> str:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise InputError(f"{name}: the file may have at most {MAX_BYTES:,} bytes")
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        encodings = ["utf-16"]
-    elif b"\x00" in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
+    for encoding in (encoding_of(data), "cp1252"):
         try:
             return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
         except UnicodeDecodeError:

@@ -38,6 +38,10 @@ _COLUMNS = pa.schema(
 )
 
 
+class TooManyGroupsError(InputError):
+    """The runs fall into more than `MAX_GROUPS` groups."""
+
+
 @dataclass(frozen=True)
 class Threshold:
     """What one value of `max_stalls` would have done to a group's evidence."""
@@ -130,7 +134,7 @@ def tune(engine: Engine, by: Sequence[str] = (), budget: float = BUDGET, confide
             group.runs, group.calls = row["runs"], int(row["calls"])
             group.successes, group.failures = row["successes"], row["failures"]
     if len(groups) > MAX_GROUPS:
-        raise InputError(f"by {', '.join(by)} there are over {MAX_GROUPS:,} groups; choose a column with fewer values")
+        raise TooManyGroupsError(f"by {', '.join(by)} there are over {MAX_GROUPS:,} groups; choose a coarser column")
     for name in by:
         if groups and name not in columns and all(group.values[name] is None for group in groups.values()):
             close = difflib.get_close_matches(name.lower(), columns, n=1)

@@ -154,6 +154,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, datetime.datetime):
         utc = value.astimezone(datetime.UTC) if value.tzinfo else value
         return utc.replace(tzinfo=None).isoformat() + "Z"
+    if isinstance(value, pa.MonthDayNano):
+        return f"{value.months} months {value.days} days {value.nanoseconds / 1e9:.15g} seconds"
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import click
 
 from otel_stall.analysis import advice, named
-from otel_stall.analysis.engine import Selection, open_engine
+from otel_stall.analysis.engine import Engine, Selection, open_engine
 from otel_stall.analysis.policy_file import check_writable, revised
-from otel_stall.analysis.tuning import Group, Threshold, Tuning, tune
+from otel_stall.analysis.tuning import Group, Threshold, TooManyGroupsError, Tuning, tune
 from otel_stall.analysis.wording import counted, duration, percent
 from otel_stall.cli import options
 from otel_stall.cli.output import aligned, format_of, open_output, paragraph, warn, write_table, write_text
@@ -56,7 +56,8 @@ def command(
         named.require_runs(opened)
         tuning = tune(opened, by, budget, confidence)
         pooled = tune(opened, (), budget, confidence) if tuning.by else tuning
-        warnings = advice.outliers(tuning, pooled)
+        splits = [tuning] if tuning.by else _usual_splits(opened, pooled)
+        warnings = [warning for split in splits for warning in advice.outliers(split, pooled)]
         hints = advice.poll_hints(opened)
 
     # Runs that were chosen by --where cannot speak for agents that they leave out.
@@ -77,6 +78,16 @@ def command(
                 file.write(revision.text.encode())
         for note in revision.notes:
             warn(f"{write}: {note}")
+
+
+def _usual_splits(engine: Engine, pooled: Tuning) -> list[Tuning]:
+    """A threshold that suits the fleet can still be too low for one agent."""
+    if not any(group.recommended for group in pooled.groups):
+        return []
+    try:
+        return [tune(engine, ["agent"], pooled.budget, pooled.confidence)]
+    except TooManyGroupsError:  # agents that are named anew for each run
+        return []
 
 
 def tuning_text(tuning: Tuning) -> str:

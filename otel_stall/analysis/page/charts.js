@@ -37,8 +37,8 @@ function drawCurve(rows) {
   }
   const trace = {
     x, y, mode: "lines+markers+text", cliponaxis: false,
-    text: rows.map((row) => (labelled.includes(row) && !isRecommended(row) ? `${row.max_stalls} ` : "")),
-    textposition: "top left",
+    text: rows.map((row) => (labelled.includes(row) && !isRecommended(row) ? String(row.max_stalls) : "")),
+    textposition: x.map((stops) => (stops > width / 2 ? "top left" : "middle right")),
     line: { color: colour("accent"), width: 2 },
     marker: {
       size: rows.map((row) => (isRecommended(row) ? 14 : 7)), opacity: 1, line: { width: 0 },

@@ -58,7 +58,7 @@ def run(engine: Engine, query: str, prices: Prices | None = None, compare: tuple
             [_side(side, text) for side, text in zip(("baseline", "candidate"), compare or (), strict=False)], _SIDES
         ),
     }
-    return engine.query(sql, {name: table for name, table in parameters.items() if len(table)})
+    return engine.query(sql, {name: table for name, table in parameters.items() if name in sql.lower()})
 
 
 def first_rows(engine: Engine, name: str, count: int) -> list[dict[str, Any]]:

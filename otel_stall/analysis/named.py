@@ -84,6 +84,7 @@ def _price(model: str, price: tuple[float, float]) -> dict[str, Any]:
 
 def _side(side: str, text: str) -> dict[str, Any]:
     """A version, or a period as FROM..UNTIL, either end of which may be left out."""
+    text = text.encode("utf-8", "replace").decode()  # as the store spells what Parquet cannot hold
     if ".." not in text:
         return {"side": side, "name": text, "version": text}
     ends = [moment(end.strip() or None, side) for end in text.split("..", 1)]

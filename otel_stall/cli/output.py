@@ -40,6 +40,13 @@ def write_table(
     format = format_of(format, path)
     if format == "parquet" and path is None and sys.stdout.isatty():
         raise InputError("Parquet is not for a terminal; add --output FILE")
+    try:
+        _write(table, format, path, percent)
+    except pa.ArrowNotImplementedError as error:
+        raise InputError(f"a column cannot be written as {format} ({error}); cast it to a number or to text") from None
+
+
+def _write(table: pa.Table, format: str, path: str | None, percent: Collection[str]) -> None:
     if format == "table":
         write_text(text_table(table.slice(0, MAX_TABLE_ROWS), percent), path)
         if len(table) > MAX_TABLE_ROWS:

@@ -77,6 +77,7 @@ def test_a_limit_is_announced_and_the_queries_are_listed(small):
         (("summary", "--where", "agent"), "NAME=VALUE"),
         (("summary", "--where", "agent=a", "--where", "agent=b"), "two values"),
         (("summary", "-o", "no/such/folder.csv"), "cannot write"),
+        (("SELECT INTERVAL 1 DAY AS gap", "--format", "parquet"), "cast it"),
         (("regression", "--compare", "soon..", "v2"), "not a time"),
     ],
 )

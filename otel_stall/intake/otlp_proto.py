@@ -19,6 +19,8 @@ from otel_stall.intake.protobuf_wire import Splitter
 
 MAX_FIELDS = 250_000
 """In one span, resource or scope. Two bytes on the wire can be a hundred in memory."""
+OMITTED = "[omitted]"
+"""Dialects read this as unknown, where a missing value can mean "no arguments"."""
 
 _MAX_CACHED_BYTES = 160
 _MAX_CACHED_ATTRIBUTES = 20_000
@@ -26,15 +28,18 @@ _ERROR = trace_pb2.Status.STATUS_CODE_ERROR
 
 
 def spans_of(
-    data: bytes | bytearray, on_bad: Callable[[str], None] | None = None, max_parts: int | None = None
+    data: bytes | bytearray,
+    on_bad: Callable[[str], None] | None = None,
+    max_parts: int | None = None,
+    max_attribute_bytes: int | None = None,
 ) -> Iterator[RawSpan]:
     """The spans of a request. A bad span raises `InputError`, or is reported to `on_bad` and skipped.
 
     A request whose outer shape is wrong always raises, as does one whose spans and the groups around
-    them number over `max_parts`.
+    them number over `max_parts`. An attribute over `max_attribute_bytes` is given the value `OMITTED`.
     """
     envelope = Splitter(max_parts or len(data))
-    attributes = _Attributes()
+    attributes = _Attributes(max_attribute_bytes or len(data))
     number = 0
     for resource_spans in envelope.split(memoryview(data)).get(1, ()):
         batch = envelope.split(resource_spans)
@@ -105,11 +110,17 @@ def _text(encoded: bytes) -> str:
 class _Attributes(dict[bytes, tuple[str, Any]]):
     """Keys and values by their encoded form. Most recur from span to span, and then cost one look-up."""
 
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+
     def of(self, encoded: Any) -> dict[str, Any]:
         # A slice copies in one call, where iterating calls the library for each item.
         return dict(map(self.__getitem__, encoded[:]))
 
     def __missing__(self, encoded: bytes) -> tuple[str, Any]:
+        if len(encoded) > self._max_bytes:
+            keys = Splitter(MAX_FIELDS).split(memoryview(encoded)).get(1)
+            return _text(bytes(keys[-1][:_MAX_CACHED_BYTES])) if keys else "", OMITTED
         try:
             parsed = KeyValue.FromString(encoded)
             value = parsed.value

@@ -1,0 +1,5 @@
+"""The OTLP receiver behind `otel-stall serve`.
+
+A request passes `http` or `grpc`, then `pipeline`, which admits it, has `decoding` turn it into rows and
+`committer` make them durable. Only then is it answered.
+"""

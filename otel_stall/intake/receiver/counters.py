@@ -1,0 +1,31 @@
+"""The receiver's own figures, for Prometheus."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from otel_stall.intake.receiver.refusals import Cause
+
+
+class Counters:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.requests = self._counter("requests", "Export requests, by how they were answered.", "protocol", "result")
+        self.spans_accepted = self._counter("spans_accepted", "Spans acknowledged.")
+        self.spans_rejected = self._counter("spans_rejected", "Malformed spans in requests otherwise accepted.")
+        self.write_failures = self._counter("write_failures", "Writes that the store refused.")
+        self.files_merged = self._counter("files_merged", "Files that compaction has replaced.")
+        self.compaction_failures = self._counter("compaction_failures", "Problems that compaction has met.")
+        self.request_memory = Gauge(
+            "otel_stall_request_memory_bytes", "Memory claimed by requests in flight.", registry=self.registry
+        )
+        self.workers = Gauge("otel_stall_workers", "Decoding processes that are up.", registry=self.registry)
+        self.write_seconds = Histogram(
+            "otel_stall_write_seconds", "Time to make one group of requests durable.", registry=self.registry
+        )
+        # A series that first appears at 1 shows no increase.
+        for protocol in ("http", "grpc"):
+            for result in ("accepted", *(cause.label for cause in Cause)):
+                self.requests.labels(protocol, result)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"otel_stall_{name}", meaning, labels, registry=self.registry)

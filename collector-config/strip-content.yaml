@@ -1,0 +1,58 @@
+# Removes arguments, results and error texts from tool spans that the agent has already
+# fingerprinted. Those have `stall.seq` and are stored from their `stall.*` attributes
+# alone. Other tool spans keep their content, since `serve` has yet to hash it.
+#
+# Model and agent spans are left alone, and their messages may quote the same content.
+# Turn that off in the instrumentation.
+
+receivers:
+  otlp:
+    protocols:
+      grpc:
+        endpoint: ${env:COLLECTOR_GRPC:-127.0.0.1:4317}
+        max_recv_msg_size_mib: 64  # At the default of 4, one batch of large tool results is lost.
+      http:
+        endpoint: ${env:COLLECTOR_HTTP:-127.0.0.1:4318}
+
+extensions:
+  file_storage:
+    directory: ${env:STALL_QUEUE_DIR:-/var/lib/otelcol/stall-queue}
+    create_directory: true
+    fsync: true
+
+processors:
+  transform/strip:
+    error_mode: ignore
+    trace_statements:
+      - conditions: ['span.attributes["stall.seq"] != nil']
+        statements:
+          # GenAI conventions, OpenInference, OpenLLMetry, Google ADK, Vercel AI, Pydantic AI
+          - delete_matching_keys(span.attributes, "^gen_ai[.]tool[.]call[.](arguments|result)")
+          - delete_matching_keys(span.attributes, "^(input|output)[.]value$")
+          - delete_matching_keys(span.attributes, "^traceloop[.]entity[.](input|output)$")
+          - delete_matching_keys(span.attributes, "^gcp[.]vertex[.]agent[.]tool_(call_args|response)$")
+          - delete_matching_keys(span.attributes, "^ai[.]toolCall[.](args|result)$")
+          - delete_matching_keys(span.attributes, "^tool_(arguments|response)$")
+          - set(span.status.message, "")
+      # Strands puts content in events, and an exception's text is the result of a failed call.
+      - context: spanevent
+        conditions: ['span.attributes["stall.seq"] != nil']
+        statements:
+          - keep_keys(spanevent.attributes, ["id", "role", "exception.type"])
+
+exporters:
+  otlp_http/backend:  # Stands for the exporter you have today.
+    endpoint: ${env:BACKEND_ENDPOINT}
+  otlp_http/stall:
+    endpoint: ${env:STALL_ENDPOINT:-http://127.0.0.1:14318}
+    headers: {Authorization: "Bearer ${env:STALL_TOKEN:-none}"}
+    sending_queue: {storage: file_storage, queue_size: 100000}
+    retry_on_failure: {initial_interval: 1s, max_interval: 10s, max_elapsed_time: 0s}
+
+service:
+  extensions: [file_storage]
+  pipelines:
+    traces:
+      receivers: [otlp]
+      processors: [transform/strip]
+      exporters: [otlp_http/backend, otlp_http/stall]

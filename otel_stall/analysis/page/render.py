@@ -24,10 +24,8 @@ _CALLS_SHOWN = 120
 
 def render_page(report: Report, engine: Engine) -> str:
     own = resources.files(__package__)
-    scripts = [
-        resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8"),
-        own.joinpath("charts.js").read_text(encoding="utf-8"),
-    ]
+    plotly = resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8")
+    scripts = [plotly.replace("</script", r"<\/script"), own.joinpath("charts.js").read_text(encoding="utf-8")]
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -1,1 +1,1 @@
-"""The guard inside each framework's own hooks, a module a framework."""
+"""The guard in each framework's own hooks: a module a framework, each with a class `StallGuard`."""

@@ -22,9 +22,10 @@ from otel_stall.config import load_policy
 from otel_stall.dialects.endings import ending_of_error
 from otel_stall.errors import InputError
 from otel_stall.live import health, metrics
+from otel_stall.live.guests import Guests
 from otel_stall.live.probes import NOTHING_OBSERVED, Observed, Probes
 from otel_stall.live.processor import monitor_of
-from otel_stall.live.report import AgentStalled, RunLimitReached
+from otel_stall.live.report import AgentStalled, Report, RunLimitReached
 from otel_stall.live.scope import OnStall, Scope, new_run
 from otel_stall.live.spans import LIBRARY, stamp
 from otel_stall.rule import names
@@ -64,6 +65,9 @@ class Session:
     two `close_turn`s are one turn.
     """
 
+    blocks_open = 0
+    """How many calls and turns of its own a `watch` has open."""
+
     def __init__(
         self,
         agent: str | None,
@@ -82,6 +86,14 @@ class Session:
         parent = parent or current.get()
         if parent is not None and parent.finished:
             parent = None
+        # A `watch` around a framework's call speaks for the agent inside: it lends its options and gets the report.
+        self._host: Session | None = parent._host if parent else None
+        self._stands_for_host = False
+        if parent and origin == "adapter" and parent.scope.origin == "guard" and not parent.blocks_open:
+            self._host, self._stands_for_host = parent, True
+            agent, probes = agent or parent.scope.agent, probes or parent.scope.probes
+            on_stall = on_stall or parent.scope.on_stall
+        self._guests = Guests()
         self._provider: TracerProvider = tracer_provider or (
             parent._provider if parent else trace.get_tracer_provider()
         )
@@ -91,7 +103,7 @@ class Session:
         )
         self._tracer = self._provider.get_tracer(LIBRARY)
         self._turn = 0
-        self.finished = False
+        self.finished: bool = False
         self.outcome: str | None = None
         """"success" or "failure", if the application knows by the time the session ends."""
 
@@ -111,6 +123,8 @@ class Session:
             probes=probes,
             on_stall=on_stall or (monitor.on_stall if monitor else None),
         )
+        if self._host:
+            self._host._guests.arrive(self.scope)
         if monitor:
             monitor.adopt(self.span, self.scope, self._policy)
         else:
@@ -202,16 +216,20 @@ class Session:
         span = self._start_span("stall.model", usage, self.scope.origin, trace.set_span_in_context(self.span), start_ns)
         self._end_span(span, self.scope.stamps("model"))
 
-    def close_turn(self, enforce: bool = True) -> None:
+    def close_turn(self, enforce: bool = True, halt: bool = True) -> None:
         """Make the open turn's count final, and raise `AgentStalled` if the run must stop.
 
         A caller that stops the run in another way passes `enforce=False`, reads `scope.must_halt`,
-        and then calls `scope.halt()`.
+        and then calls `scope.halt()`. One that may yet let the run go on also passes `halt=False`.
         """
         self._turn += 1
-        self.scope.close_turn(enforced=True)
+        self.scope.close_turn(enforced=halt)
         if enforce:
             self.scope.enforce()
+
+    def report(self) -> Report:
+        """The scope's report, with the calls of the adapters that ran under it."""
+        return self._guests.added_to(self.scope.report())
 
     def nudge(self) -> str | None:
         """What to tell the model about the turn that has just closed, if the policy wants it told."""
@@ -259,7 +277,9 @@ class Session:
             ending = error.report.reason
         elif error is not None and ending is None:
             ending = ending_of_error(*(kind.__name__ for kind in type(error).__mro__))
-        stamps = self.scope.finish(ending or Reason.PLAN_EXHAUSTED)
+        stamps = self.scope.finish(ending or self._guests.ending(self.scope) or Reason.PLAN_EXHAUSTED)
+        if self._host:
+            self._host._guests.leave(self.scope, self._host.scope if self._stands_for_host else None)
         if self.outcome:
             stamps[names.OUTCOME] = self.outcome
         self._end_span(self.span, stamps, error, self.scope.halted)

@@ -1,0 +1,64 @@
+"""The options that every adapter takes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.trace import TracerProvider
+
+from otel_stall.adapters._invocation import Invocation
+from otel_stall.live.probes import Probes
+from otel_stall.live.report import AgentStalled, Report
+from otel_stall.live.session import Session
+from otel_stall.rule.policy import Policy
+
+
+class Guard:
+    """Holds options and no counts, so one object can serve any number of agents and concurrent runs."""
+
+    _stalled: type[AgentStalled] = AgentStalled
+    """A framework that wraps foreign errors gets a subclass that it takes for one of its own."""
+
+    def __init__(
+        self,
+        policy: Policy | None = None,
+        *,
+        state: Callable[[], Any] | None = None,
+        writes: Callable[[], int] | None = None,
+        pending: Callable[[], bool] | None = None,
+        on_stall: Callable[[Report], object] | None = None,
+        final_answer: bool = False,
+        labels: Mapping[str, str] | None = None,
+        tracer_provider: TracerProvider | None = None,
+    ) -> None:
+        """`policy`, `state`, `writes`, `pending`, `on_stall` and `labels` are as for `watch`.
+
+        With `final_answer`, a stalled agent is asked once more, without tools, and its answer ends the run.
+        """
+        if policy is not None and not isinstance(policy, Policy):
+            raise TypeError(f"StallGuard takes a Policy, such as Policy(max_stalls=3), not a {type(policy).__name__}")
+        probes = Probes(state, writes, pending)
+        self._policy = policy
+        self._probes = probes if probes != Probes() else None
+        self._on_stall = on_stall
+        self._final_answer = final_answer
+        self._labels = dict(labels or {})
+        self._tracer_provider = tracer_provider
+
+    def _open_session(
+        self, agent: str | None, parent: Session | None = None, context: Context | None = None
+    ) -> Session:
+        return Session(
+            agent,
+            policy=self._policy,
+            probes=self._probes,
+            on_stall=self._on_stall,
+            labels=self._labels,
+            parent=parent,
+            context=context,
+            tracer_provider=self._tracer_provider,
+        )
+
+    def _start(self, agent: str | None, parent: Invocation | None = None, context: Context | None = None) -> Invocation:
+        session = self._open_session(agent, parent.session if parent else None, context)
+        return Invocation(session, self._final_answer, self._stalled)

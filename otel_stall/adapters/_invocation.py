@@ -1,0 +1,183 @@
+"""One agent's work on one user message, in the steps that every framework has.
+
+    before_model -> after_model -> begin, end (for each call) -> before_model -> ... -> finish
+
+`before_model` is the only place to halt. Every call has its result by then, so the history is whole.
+
+A framework answers some calls itself, with no tool hook: unknown tools, invalid arguments, refusals.
+So `after_model` is told what the model asked for, and `before_model` finds the rest in the history.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from otel_stall.adapters._shield import shielded
+from otel_stall.live.probes import Observed
+from otel_stall.live.report import AgentStalled
+from otel_stall.live.session import OpenCall, Session
+from otel_stall.rule.fingerprint import UNKNOWN
+from otel_stall.rule.policy import Kind
+from otel_stall.rule.reasons import Reason
+
+LAST_ANSWER = (
+    "Your calls to {tools} made no progress, so you can call no more tools. "
+    "Give your final answer now, from what you already know, and say what is left undone."
+)
+_BLIND = Observed(state_fp=None)
+
+
+class Outcome(NamedTuple):
+    """What came of a call. The fields are arguments of `Session.end_call`."""
+
+    result: object = UNKNOWN
+    failed: bool = False
+    generic_error: bool = False
+    pending: bool = False
+    error: BaseException | None = None
+
+
+class Advice(NamedTuple):
+    """How to change the next model request, and that one only: the history never holds our words."""
+
+    text: str | None = None
+    without_tools: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class ToolUse:
+    """A call that the model asked for, and that is not counted yet."""
+
+    id: str | None
+    tool: str
+    args: object
+    opened: OpenCall | None = None
+    running: bool = False
+
+
+FindOutcome = Callable[[str | None], Outcome | None]
+"""Looks up a call's id in the conversation."""
+
+
+def stopped_sub_agent(stalled: AgentStalled) -> str:
+    """What the calling agent is told. It holds no id, so that delegating the same task again is a repeat."""
+    report = stalled.report
+    return f"{report.agent or 'The sub-agent'} was stopped: its calls to {', '.join(report.tools)} made no progress."
+
+
+class Invocation:
+    """Its methods raise nothing but `AgentStalled`."""
+
+    def __init__(self, session: Session, final_answer: bool, stalled: type[AgentStalled]) -> None:
+        self.session = session
+        self.answered = False
+        """Whether the model's last response asked for no tool."""
+        self._may_answer = final_answer
+        self._stalled = stalled
+        self._uses: list[ToolUse] = []
+        self._writes_before: int | None = None
+        self._model_start_ns: int | None = None
+
+    @property
+    def halted(self) -> bool:
+        return self.session.scope.halted
+
+    def before_model(self, find: FindOutcome | None = None, observed: Observed | None = None) -> Advice:
+        """Close the turn, and raise `AgentStalled` if the run must stop."""
+        session = self.session
+        with shielded():
+            uses, self._uses = self._uses, []
+            for use in uses:
+                outcome = None
+                with shielded():
+                    outcome = find(use.id) if find else None
+                self._count(use, outcome, observed)
+            session.close_turn(enforce=False)
+            self.answered, self._model_start_ns = False, time.time_ns()
+            if not session.scope.must_halt:
+                return Advice(session.nudge())
+            report = session.scope.halt()
+            if not self._may_answer:
+                raise self._stalled(report)
+            return Advice(LAST_ANSWER.format(tools=", ".join(report.tools)), without_tools=True)
+        return Advice()
+
+    async def before_model_async(self, find: FindOutcome | None = None) -> Advice:
+        return self.before_model(find, await self.session.observe_async() if self._uses else None)
+
+    def after_model(
+        self, model: str | None, input_tokens: int | None, output_tokens: int | None, uses: Iterable[ToolUse] = ()
+    ) -> None:
+        """Note a response. A last answer that calls a tool all the same raises `AgentStalled`."""
+        with shielded():
+            scope = self.session.scope
+            self.session.record_model_call(model, input_tokens, output_tokens, self._model_start_ns)
+            asked = list(uses)
+            if scope.halted:
+                self._may_answer = False
+                if asked:
+                    raise self._stalled(scope.report())
+            self._uses, self.answered = [use for use in self._uses if use.opened] + asked, not asked
+            self._writes_before = scope.probes.count_writes() if scope.probes and asked else None
+
+    def begin(self, call_id: str | None, tool: str, args: object, read_only: object = False) -> ToolUse:
+        """A tool is about to run. Several threads may be here at once."""
+        use = ToolUse(call_id, tool, args, running=True)
+        with shielded():
+            for asked in list(self._uses):
+                same = asked.id == call_id if asked.id else asked.tool == tool
+                if same and not asked.running and self._take(asked):
+                    use.opened = asked.opened
+                    break
+            kind: Kind | None = "read" if read_only is True else None
+            use.opened = use.opened or self.session.begin_call(tool, args, kind=kind, call_id=call_id)
+            self._uses.append(use)
+        return use
+
+    def end(self, use: ToolUse, outcome: Outcome | None, observed: Observed | None = None) -> None:
+        """`None` is an outcome that could not be read, which makes the call blind."""
+        with shielded():
+            if self._take(use):
+                self._count(use, outcome, observed)
+
+    async def end_async(self, use: ToolUse, outcome: Outcome | None) -> None:
+        cancelled = outcome and outcome.error and not isinstance(outcome.error, Exception)
+        self.end(use, outcome, _BLIND if cancelled else await self.session.observe_async())
+
+    def pause(self, use: ToolUse) -> None:
+        """The call waits for a person or another system. It may begin again, or its result may appear."""
+        use.running = False
+
+    def finish(self, error: BaseException | None = None, ending: Reason | None = None) -> None:
+        with shielded():
+            if self.session.finished:
+                return
+            if self.answered and error is not None and not isinstance(error, Exception):
+                error = None  # the reader of a stream left as soon as it had the answer
+            uses, self._uses = self._uses, []
+            for use in uses:
+                if use.opened:
+                    unfinished = Outcome(error=error) if use.running and error else Outcome("", pending=True)
+                    self._count(use, unfinished, Observed())
+            self.session.finish(error, ending)
+
+    def _take(self, use: ToolUse) -> bool:
+        """Whether this thread was the one to take the call off the list."""
+        try:
+            self._uses.remove(use)
+        except ValueError:
+            return False
+        return True
+
+    def _count(self, use: ToolUse, outcome: Outcome | None, observed: Observed | None) -> None:
+        opened = use.opened
+        if opened is None:
+            opened = self.session.begin_call(use.tool, use.args, call_id=use.id)
+            opened.writes_before = self._writes_before  # it may have run where no hook saw it
+        if outcome is None:
+            self.session.end_call(opened, observed=_BLIND)
+        else:
+            self.session.end_call(opened, **outcome._asdict(), observed=observed)

@@ -1,0 +1,232 @@
+"""LangChain and LangGraph: `create_agent(model, tools, middleware=[StallGuard()])`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from otel_stall.adapters._extras import needs_extra
+from otel_stall.adapters._guard import Guard
+from otel_stall.adapters._invocation import Advice, Invocation, Outcome, ToolUse, stopped_sub_agent
+from otel_stall.adapters._shield import shielded
+from otel_stall.live import health
+from otel_stall.live.report import AgentStalled
+
+with needs_extra("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+    from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+    from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda
+    from langgraph.errors import GraphBubbleUp
+    from langgraph.prebuilt import ToolNode
+    from langgraph.prebuilt.tool_node import ToolCallRequest
+    from langgraph.types import Command
+
+    from otel_stall.adapters import _graph_runs
+
+__all__ = ["StallGuard"]
+
+_ToolReply = ToolMessage | Command[Any]
+
+
+class StallGuard(Guard, AgentMiddleware[Any, Any, Any]):
+    """Middleware that stops a stalled agent. Put it first, so that no other middleware retries the halt.
+
+    For a graph of your own, use `wrap_model` and `tool_node`.
+    """
+
+    def wrap_model(self, model: Runnable[Any, Any]) -> Runnable[Any, Any]:
+        """A chat model, its tools bound, for a node of your own graph. Invoke it with a list of messages."""
+
+        def chosen(advice: Advice) -> Runnable[Any, Any]:
+            return model.bound if advice.without_tools and isinstance(model, RunnableBinding) else model
+
+        def call(messages: Any) -> Any:
+            invocation = self._invocation()
+            advice = invocation.before_model(functools.partial(_find, messages)) if invocation else Advice()
+            reply = chosen(advice).invoke(_with_advice(messages, advice))
+            _after_model(invocation, model, [reply])
+            return reply
+
+        async def call_async(messages: Any) -> Any:
+            invocation = self._invocation()
+            advice = await invocation.before_model_async(functools.partial(_find, messages)) if invocation else Advice()
+            reply = await chosen(advice).ainvoke(_with_advice(messages, advice))
+            _after_model(invocation, model, [reply])
+            return reply
+
+        return RunnableLambda(call, call_async, name="StallGuard")
+
+    def tool_node(self, tools: Sequence[Any], **options: Any) -> ToolNode:
+        """A `ToolNode` whose calls are counted."""
+        return ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        invocation = self._invocation()
+        advice = invocation.before_model(functools.partial(_find, request.messages)) if invocation else Advice()
+        response = handler(_advised(request, advice))
+        _after_model(invocation, request.model, response.result)
+        return response
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any]:
+        invocation = self._invocation()
+        find = functools.partial(_find, request.messages)
+        advice = await invocation.before_model_async(find) if invocation else Advice()
+        response = await handler(_advised(request, advice))
+        _after_model(invocation, request.model, response.result)
+        return response
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolReply]) -> _ToolReply:
+        invocation = self._invocation()
+        if invocation is None:
+            return handler(request)
+        use = _begin(invocation, request)
+        try:
+            with invocation.session.active():
+                reply = handler(request)
+        except AgentStalled as stalled:
+            reply = _sub_agent_stalled(request, stalled)
+        except GraphBubbleUp:
+            invocation.pause(use)
+            raise
+        except BaseException as error:
+            invocation.end(use, Outcome(error=error))
+            raise
+        invocation.end(use, _outcome(reply))
+        return reply
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolReply]]
+    ) -> _ToolReply:
+        invocation = self._invocation()
+        if invocation is None:
+            return await handler(request)
+        use = _begin(invocation, request)
+        try:
+            with invocation.session.active():
+                reply = await handler(request)
+        except AgentStalled as stalled:
+            reply = _sub_agent_stalled(request, stalled)
+        except GraphBubbleUp:
+            invocation.pause(use)
+            raise
+        except BaseException as error:
+            await invocation.end_async(use, Outcome(error=error))
+            raise
+        await invocation.end_async(use, _outcome(reply))
+        return reply
+
+    def _invocation(self) -> Invocation | None:
+        with shielded():
+            graph = _graph_runs.current_graph_run()
+            if graph is None:
+                health.warn_once(
+                    "langchain",
+                    "StallGuard finds no graph run, so this call is unguarded; make it inside a LangGraph node, "
+                    "and pass callbacks as a list, not as a CallbackManager",
+                )
+                return None
+            with graph.lock:  # a resumed run starts with its tools, which run in parallel
+                if self not in graph.invocations:
+                    first = next(iter(graph.invocations.values()), None)
+                    context = _graph_runs.span_context(graph)
+                    graph.invocations[self] = self._start(_graph_runs.agent_name(), first, context)
+                return graph.invocations[self]
+        return None
+
+
+def _begin(invocation: Invocation, request: ToolCallRequest) -> ToolUse:
+    call = request.tool_call
+    hints = getattr(request.tool, "metadata", None) or {}  # where the MCP adapters put a tool's annotations
+    return invocation.begin(call["id"], call["name"], call["args"], hints.get("readOnlyHint"))
+
+
+def _sub_agent_stalled(request: ToolCallRequest, stalled: AgentStalled) -> ToolMessage:
+    call = request.tool_call
+    return ToolMessage(stopped_sub_agent(stalled), name=call["name"], tool_call_id=call["id"], status="error")
+
+
+def _outcome(reply: object) -> Outcome | None:
+    with shielded():
+        if isinstance(reply, ToolMessage):
+            return Outcome(_content(reply), failed=reply.status == "error")
+        return Outcome(_without_ids(reply))
+    return None
+
+
+def _content(message: BaseMessage) -> object:
+    if isinstance(message.content, str):
+        return message.content
+    if all(isinstance(block, str) or block.get("type") == "text" for block in message.content):
+        return str(message.text)
+    return [
+        block if isinstance(block, str) else {key: value for key, value in block.items() if key != "id"}
+        for block in message.content
+    ]
+
+
+def _without_ids(value: object) -> object:
+    """A command's change to the graph's state, less the ids that make each message unique."""
+    if isinstance(value, Command):
+        return _without_ids(value.update)
+    if isinstance(value, BaseMessage):
+        return _content(value)
+    if isinstance(value, dict):
+        return {key: _without_ids(item) for key, item in value.items()}
+    return [_without_ids(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _find(messages: Any, call_id: str | None) -> Outcome | None:
+    for message in reversed(messages) if isinstance(messages, list) else ():
+        if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
+            # The framework or a person answered in the tool's place, in stock words that may quote the call's id.
+            content = str(message.text).replace(call_id, "") if call_id else message.text
+            return Outcome(content, failed=message.status == "error", generic_error=True)
+    return None
+
+
+def _after_model(invocation: Invocation | None, model: object, messages: Sequence[object]) -> None:
+    with shielded():
+        reply = next((message for message in messages if isinstance(message, AIMessage)), None)
+        if invocation is None or reply is None:
+            return
+        # Structured output arrives as a call that is answered already. It counts only if it was invalid.
+        answered = {one.tool_call_id for one in messages if isinstance(one, ToolMessage) and one.status != "error"}
+        uses = [ToolUse(call["id"], call["name"], call["args"]) for call in reply.tool_calls]
+        uses += [ToolUse(call["id"], call["name"] or "", call["args"]) for call in reply.invalid_tool_calls]
+        names = reply.response_metadata.get("model_name"), getattr(model, "model_name", 0), getattr(model, "model", 0)
+        usage: Any = reply.usage_metadata or {}
+        invocation.after_model(
+            next((name for name in names if isinstance(name, str)), None),
+            usage.get("input_tokens"),
+            usage.get("output_tokens"),
+            [use for use in uses if use.id not in answered],
+        )
+
+
+def _advised(request: ModelRequest[Any], advice: Advice) -> ModelRequest[Any]:
+    if advice.text:
+        request = request.override(messages=_with_advice(request.messages, advice))
+    return request.override(tools=[], tool_choice=None) if advice.without_tools else request
+
+
+def _with_advice(messages: Any, advice: Advice) -> Any:
+    """The words go after the last tool result: providers refuse a system message in mid-conversation."""
+    if advice.text is None:
+        return messages
+    with shielded():
+        copy = convert_to_messages(messages)
+        for place in reversed(range(len(copy))):
+            message = copy[place]
+            if isinstance(message, ToolMessage):
+                if isinstance(message.content, str):
+                    content: object = f"{message.content}\n\n{advice.text}"
+                else:
+                    content = [*message.content, {"type": "text", "text": advice.text}]
+                copy[place] = message.model_copy(update={"content": content})
+                return copy
+    return messages

@@ -1,0 +1,137 @@
+"""Pydantic AI: `Agent(model, capabilities=[StallGuard()])`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+from otel_stall.adapters._extras import needs_extra
+from otel_stall.adapters._guard import Guard
+from otel_stall.adapters._invocation import Invocation, Outcome, ToolUse, stopped_sub_agent
+from otel_stall.adapters._shield import shielded
+from otel_stall.live.report import AgentStalled
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import AgentRunResult, RunContext, ToolDefinition
+    from pydantic_ai.capabilities import AbstractCapability, ValidatedToolArgs, WrapRunHandler, WrapToolExecuteHandler
+    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, SkipToolExecution, ToolFailed
+    from pydantic_ai.messages import (
+        ModelMessage,
+        ModelRequest,
+        ModelResponse,
+        SystemPromptPart,
+        ToolCallPart,
+        ToolReturn,
+        ToolReturnPart,
+    )
+    from pydantic_ai.models import ModelRequestContext
+
+__all__ = ["StallGuard"]
+
+
+class StallGuard(Guard, AbstractCapability[Any]):
+    """A capability that stops a stalled agent."""
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None  # its options are functions, which an agent's spec cannot hold
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        return _GuardedRun(self)
+
+
+@dataclasses.dataclass
+class _GuardedRun(AbstractCapability[Any]):
+    guard: StallGuard
+    invocation: Invocation | None = None
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        with shielded():
+            self.invocation = self.guard._start(ctx.agent.name if ctx.agent else None)
+        if self.invocation is None:
+            return await handler()
+        try:
+            result = await handler()
+        except BaseException as error:
+            self.invocation.finish(error)
+            raise
+        self.invocation.finish()
+        return result
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if self.invocation is None:
+            return request_context
+        advice = await self.invocation.before_model_async(functools.partial(_find, ctx.messages))
+        with shielded():
+            *earlier, last = request_context.messages
+            if advice.text and isinstance(last, ModelRequest):
+                last = dataclasses.replace(last, parts=[*last.parts, SystemPromptPart(advice.text)])
+                request_context.messages = [*earlier, last]
+            if advice.without_tools:
+                request_context.model_request_parameters = dataclasses.replace(
+                    request_context.model_request_parameters, function_tools=[], native_tools=[]
+                )
+                request_context.model_settings = (request_context.model_settings or {}).copy()
+                request_context.model_settings.pop("tool_choice", None)
+        return request_context
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        with shielded():
+            if self.invocation:
+                outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}
+                calls = [call for call in response.tool_calls if call.tool_name not in outputs]
+                uses = [ToolUse(call.tool_call_id, call.tool_name, call.args or {}) for call in calls]
+                usage = response.usage
+                self.invocation.after_model(response.model_name, usage.input_tokens, usage.output_tokens, uses)
+        return response
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: ValidatedToolArgs,
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        invocation = self.invocation
+        if invocation is None:
+            return await handler(args)
+        read_only = getattr(tool_def.annotations, "read_only", None)
+        use = invocation.begin(call.tool_call_id, call.tool_name, call.args or {}, read_only)
+        try:
+            with invocation.session.active():
+                result = await handler(args)
+        except AgentStalled as stalled:
+            await invocation.end_async(use, Outcome(stopped_sub_agent(stalled), failed=True))
+            raise ToolFailed(stopped_sub_agent(stalled)) from stalled
+        except (ApprovalRequired, CallDeferred, SkipToolExecution):
+            invocation.pause(use)
+            raise
+        except BaseException as error:
+            await invocation.end_async(use, Outcome(error=error))
+            raise
+        await invocation.end_async(use, Outcome(_shown(result)))
+        return result
+
+
+def _shown(result: object) -> object:
+    """What the model gets of a tool's result."""
+    if not isinstance(result, ToolReturn):
+        return result
+    return [result.return_value, result.content] if result.content else result.return_value
+
+
+def _find(messages: list[ModelMessage], call_id: str | None) -> Outcome | None:
+    for message in reversed(messages):
+        for part in message.parts:
+            if isinstance(part, ToolReturnPart) and part.tool_call_id == call_id:
+                # A person's refusal, or a skipped call, reads the same whatever the arguments were.
+                generic = part.outcome not in ("failed", "retried")
+                return Outcome(part.content, failed=part.outcome != "success", generic_error=generic)
+    return None

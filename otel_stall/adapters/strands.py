@@ -1,0 +1,181 @@
+"""Strands Agents: `Agent(model, tools=tools, plugins=[StallGuard()])`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+
+from otel_stall.adapters._extras import needs_extra
+from otel_stall.adapters._guard import Guard
+from otel_stall.adapters._invocation import Advice, Invocation, Outcome, ToolUse
+from otel_stall.adapters._registry import Registry
+from otel_stall.adapters._shield import shielded
+from otel_stall.live import report
+from otel_stall.rule.reasons import Reason
+
+with needs_extra("strands"):
+    from strands import Agent
+    from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent
+    from strands.interrupt import InterruptException
+    from strands.middleware import (
+        ExecuteToolContext,
+        ExecuteToolStage,
+        InvokeModelContext,
+        InvokeModelStage,
+        ModelStopReason,
+        ToolResultEvent,
+        TypedEvent,
+    )
+    from strands.plugins import Plugin
+    from strands.types.content import Messages
+    from strands.types.exceptions import EventLoopException
+    from strands.types.tools import ToolResult
+
+__all__ = ["StallGuard"]
+
+_Events = AsyncGenerator[TypedEvent, None]
+_UNNAMED = "Strands Agents"
+_ENDINGS = {"cancelled": Reason.CANCELLED} | dict.fromkeys(
+    ("limit_turns", "limit_total_tokens", "limit_output_tokens"), Reason.STEP_CAP
+)
+
+
+class AgentStalled(report.AgentStalled, EventLoopException):
+    """The event loop wraps every error but its own kind."""
+
+    def __init__(self, stall: report.Report) -> None:
+        Exception.__init__(self, stall)
+        self.report, self.original_exception, self.request_state = stall, report.AgentStalled(stall), {}
+
+
+_OPEN: Registry[Invocation] = Registry(lambda invocation: invocation.finish(ending=Reason.CANCELLED))
+
+
+class StallGuard(Guard, Plugin):
+    """A plugin that stops a stalled agent."""
+
+    name = "otel-stall"
+    _stalled = AgentStalled
+
+    def init_agent(self, agent: Agent) -> None:
+        Plugin.__init__(self)
+        agent.add_hook(self._before_invocation, BeforeInvocationEvent)
+        agent.add_hook(_after_invocation, AfterInvocationEvent)
+        agent.add_middleware(InvokeModelStage, _around_model)
+        agent.add_middleware(ExecuteToolStage, _around_tool)
+
+    def _before_invocation(self, event: BeforeInvocationEvent) -> None:
+        with shielded():
+            if abandoned := _OPEN.pop(_key(event)):  # a later hook raised, so no end was announced
+                abandoned.finish(ending=Reason.ERROR)
+            _OPEN.setdefault(_key(event), self._start(None if event.agent.name == _UNNAMED else event.agent.name))
+
+
+def _key(event: Any) -> tuple[int, int]:
+    # Neither alone will do: a graph hands one state to all its agents, and an agent may be re-entered.
+    return id(event.agent), id(event.invocation_state)
+
+
+def _after_invocation(event: AfterInvocationEvent) -> None:
+    with shielded():
+        invocation = _OPEN.pop(_key(event))
+        if invocation and event.result:
+            invocation.finish(ending=_ENDINGS.get(event.result.stop_reason))
+        elif invocation:
+            error = sys.exception()  # the event comes from a `finally`, and does not hold the error
+            invocation.finish(getattr(error, "original_exception", error))
+
+
+async def _around_model(context: InvokeModelContext, call_next: Callable[[InvokeModelContext], _Events]) -> _Events:
+    invocation = _OPEN.get(_key(context))
+    if invocation:
+        advice = await invocation.before_model_async(functools.partial(_find, context.messages))
+        with shielded():
+            context = _advised(context, advice)
+    response = None
+    async with contextlib.aclosing(call_next(context)) as events:
+        async for event in events:
+            response = event if isinstance(event, ModelStopReason) else response
+            yield event
+    if invocation and response:  # only now, since a halt in mid-stream would lose the model's span
+        _after_model(invocation, context, response)
+
+
+async def _around_tool(context: ExecuteToolContext, call_next: Callable[[ExecuteToolContext], _Events]) -> _Events:
+    invocation, asked = _OPEN.get(_key(context)), context.tool_use
+    async with contextlib.aclosing(call_next(context)) as events:
+        if invocation is None or asked["name"] == _output_tool(context):
+            async for event in events:
+                yield event
+            return
+        hints = context.tool.tool_spec.get("annotations") if context.tool else None
+        read_only = isinstance(hints, dict) and hints.get("readOnlyHint")
+        use = invocation.begin(asked["toolUseId"], asked["name"], asked.get("input"), read_only)
+        try:
+            while True:
+                with invocation.session.active():  # never across a `yield`, which runs the reader's code
+                    following = await anext(events, None)
+                if following is None:
+                    return
+                if isinstance(following, ToolResultEvent):
+                    await invocation.end_async(use, _outcome(following.tool_result))
+                yield following
+        except (InterruptException, GeneratorExit):  # the executor closes the stream when a tool interrupts
+            raise
+        except BaseException as error:
+            await invocation.end_async(use, Outcome(error=error))
+            raise
+        finally:
+            invocation.pause(use)
+
+
+def _output_tool(context: InvokeModelContext | ExecuteToolContext) -> str | None:
+    """Structured output arrives as the call of a tool that Strands adds for the invocation."""
+    tools = context.agent.tool_registry.dynamic_tools
+    return next((name for name, tool in tools.items() if tool.tool_type == "structured_output"), None)
+
+
+def _after_model(invocation: Invocation, context: InvokeModelContext, event: ModelStopReason) -> None:
+    with shielded():
+        asked = [block["toolUse"] for block in event.message["content"] if "toolUse" in block]
+        uses = [ToolUse(use["toolUseId"], use["name"], use.get("input")) for use in asked]
+        config = context.model.get_config()
+        invocation.after_model(
+            config.get("model_id") if isinstance(config, dict) else getattr(config, "model_id", None),
+            event.usage.get("inputTokens"),
+            event.usage.get("outputTokens"),
+            [use for use in uses if use.tool != _output_tool(context)],
+        )
+
+
+def _advised(context: InvokeModelContext, advice: Advice) -> InvokeModelContext:
+    if advice.text:
+        # These messages are the request's own copy.
+        results = [block["toolResult"] for m in context.messages for block in m["content"] if "toolResult" in block]
+        for result in results[-1:]:
+            result["content"] = [*result["content"], {"text": advice.text}]
+    if advice.without_tools:
+        return context.replace(
+            tool_specs=[spec for spec in context.tool_specs if spec["name"] == _output_tool(context)]
+        )
+    return context
+
+
+def _outcome(result: ToolResult) -> Outcome | None:
+    with shielded():
+        blocks = [block.get("text", block.get("json", block)) for block in result["content"]]
+        return Outcome(blocks[0] if len(blocks) == 1 else blocks, failed=result.get("status") == "error")
+    return None
+
+
+def _find(messages: Messages, call_id: str | None) -> Outcome | None:
+    for message in reversed(messages):
+        for block in message["content"]:
+            if "toolResult" in block and block["toolResult"]["toolUseId"] == call_id:
+                outcome = _outcome(block["toolResult"])
+                # A hook turned the call down, most likely in the same words for every call.
+                return outcome and outcome._replace(generic_error=True)
+    return None

@@ -1,0 +1,136 @@
+import asyncio
+import operator
+from typing import Annotated
+
+import pytest
+from langchain.agents import AgentState, create_agent
+from langchain.agents.structured_output import ToolStrategy
+from langchain.tools import ToolRuntime
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import tools_condition
+from langgraph.types import Command, interrupt
+from pydantic import BaseModel
+
+from otel_stall import AgentStalled, Policy
+from otel_stall.adapters import _graph_runs
+from tests.adapters.drivers.langchain import Driver, ScriptedModel, StallGuard
+from tests.adapters.scenarios import LOOP, READ
+from tests.adapters.script import ANSWER, Script, World
+
+ASK = {"messages": [("user", "please")]}
+
+
+def agent_with(tools, turns, guard, **options):
+    return create_agent(ScriptedModel(script=Script(turns)), tools, middleware=[guard], **options)
+
+
+def own_graph(script, world, guard):
+    tools = [tool(function) for function in world.tools()]
+    model = guard.wrap_model(ScriptedModel(script=script).bind_tools(tools))
+    graph = StateGraph(MessagesState)
+    graph.add_node("model", (lambda state: state["messages"]) | model | (lambda reply: {"messages": [reply]}))
+    graph.add_node("tools", guard.tool_node(tools))
+    graph.add_edge(START, "model").add_edge("tools", "model").add_conditional_edges("model", tools_condition)
+    return graph.compile()
+
+
+@pytest.mark.parametrize("invoke", [lambda graph: graph.invoke(ASK), lambda graph: asyncio.run(graph.ainvoke(ASK))])
+def test_a_graph_of_ones_own_is_nudged_and_stopped(recorded, invoke):
+    script, world = Script(LOOP), World()
+    with pytest.raises(AgentStalled):
+        invoke(own_graph(script, world, StallGuard(Policy(nudge_at=1), tracer_provider=recorded.provider)))
+    assert ["repeating" in request.text for request in script.requests] == [False, False, True]
+    assert (len(world.executed), recorded.endings) == (3, [(None, "STALL_NO_STATE_CHANGE")])
+
+
+def test_a_graph_of_ones_own_gives_a_last_answer():
+    script = Script(LOOP)
+    assert own_graph(script, World(), StallGuard(final_answer=True)).invoke(ASK)["messages"][-1].content == ANSWER
+    assert [request.has_tools for request in script.requests] == [True, True, True, False]
+
+
+def test_an_interrupt_is_no_failure_and_an_approved_call_starts_afresh(recorded):
+    @tool
+    def deploy() -> str:
+        """Deploy, once a person agrees."""
+        return interrupt("may I?")
+
+    guard = StallGuard(tracer_provider=recorded.provider)
+    agent = agent_with([deploy], [[("deploy", {})]] * 4, guard, checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": "1"}}
+    result = agent.invoke(ASK, config)
+    while "__interrupt__" in result:
+        result = agent.invoke(Command(resume="yes"), config)
+    assert result["messages"][-1].content == ANSWER
+    assert (recorded.failures, recorded.endings) == (0, [(None, "PLAN_EXHAUSTED")] * 5)
+
+
+@pytest.mark.parametrize("grows", [True, False])
+def test_a_command_is_judged_by_its_change_of_state(grows):
+    class State(AgentState):
+        total: Annotated[int, operator.add]
+
+    @tool
+    def count(runtime: ToolRuntime) -> Command:
+        """Count."""
+        change = runtime.state["total"] + 1 if grows else 0
+        return Command(update={"total": change, "messages": [ToolMessage("ok", tool_call_id=runtime.tool_call_id)]})
+
+    stalls = []
+    guard = StallGuard(Policy(mode="observe"), on_stall=stalls.append)
+    agent_with([count], [[("count", {})]] * 4, guard, state_schema=State).invoke(ASK)
+    assert len(stalls) == (not grows)
+
+
+def test_a_last_answer_may_be_structured():
+    class Verdict(BaseModel):
+        text: str
+
+    tools, turns = [tool(function) for function in World().tools()], [*[[READ]] * 3, [("Verdict", {"text": "no"})]]
+    agent = agent_with(tools, turns, StallGuard(final_answer=True), response_format=ToolStrategy(Verdict))
+    assert agent.invoke(ASK)["structured_response"] == Verdict(text="no")
+
+
+def test_the_same_invalid_structured_answer_is_a_stall():
+    class Verdict(BaseModel):
+        score: int
+
+    agent = agent_with([], [[("Verdict", {"score": "high"})]] * 8, StallGuard(), response_format=ToolStrategy(Verdict))
+    with pytest.raises(AgentStalled, match="stall count 2 on 'Verdict'"):
+        agent.invoke(ASK)
+
+
+def test_a_read_only_hint_makes_a_reader(recorded):
+    reader = tool(World().tools()[0])
+    reader.metadata = {"readOnlyHint": True}
+    agent_with([reader], [[READ]], StallGuard(tracer_provider=recorded.provider)).invoke(ASK)
+    assert recorded.calls("kind") == [("read",)]
+
+
+def test_a_tool_that_raises_ends_the_run_as_an_error(recorded):
+    @tool
+    def broken() -> str:
+        """Fail."""
+        raise OSError("disk full")
+
+    with pytest.raises(OSError, match="disk full"):
+        agent_with([broken], [[("broken", {})]], StallGuard(tracer_provider=recorded.provider)).invoke(ASK)
+    assert (recorded.failures, recorded.endings) == (1, [(None, "ERROR")])
+
+
+def test_a_stream_that_is_left_is_cancelled_and_nothing_is_kept(recorded):
+    driver = Driver(Script(LOOP), World(), StallGuard(tracer_provider=recorded.provider))
+    stream = driver.agent.stream(ASK, driver.config)
+    next(stream)
+    stream.close()
+    assert recorded.endings == [("main", "CANCELLED")]
+    assert _graph_runs._LISTENER.graphs.items() == _graph_runs._LISTENER.members.items() == []
+
+
+def test_one_agent_serves_many_messages_at_once(recorded):
+    driver = Driver(Script([[READ]] * 4), World(), StallGuard(Policy(4), tracer_provider=recorded.provider), "shared")
+    asyncio.run(driver.agent.abatch([ASK] * 4))
+    assert (recorded.runs, len(recorded.calls())) == (4, 4)

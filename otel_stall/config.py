@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from typing import Any
 
@@ -50,6 +49,8 @@ def read_policy_text(path: str) -> str:
 
 
 def _from_file(path: str) -> Mapping[str, Any]:
+    import tomllib  # slow to import, and most agents have no file
+
     text = read_policy_text(path)
     try:
         return checked(_lowered(tomllib.loads(text)))

@@ -48,5 +48,5 @@ class Adk(GenAI):
     def replies(self, span: RawSpan) -> list[ToolUse]:
         return []  # every call gets a span, also an invalid one
 
-    def calls_requested(self, span: RawSpan) -> int:
+    def calls_requested(self, attributes: Attributes) -> int:
         return 0

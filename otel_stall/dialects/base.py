@@ -44,6 +44,8 @@ class Dialect:
 
     outermost_is_agent = False
     """For an instrumentation that sets no attribute until a span ends, too late for that span's children."""
+    hints_scopes = False
+    """Whether `hints` can name a scope."""
     capture_switch = "turn on content capture in the instrumentation"
 
     def role(self, name: str, attributes: Attributes) -> Role:
@@ -64,7 +66,7 @@ class Dialect:
         """Input and output tokens."""
         return None, None
 
-    def calls_requested(self, span: RawSpan) -> int:
+    def calls_requested(self, attributes: Attributes) -> int:
         """How many calls a model span's response asks for; 0 if it does not say."""
         return 0
 

@@ -5,10 +5,10 @@ import re
 from otel_stall.rule.reasons import Reason
 
 _ENDINGS = (
-    (re.compile(r"Cancel|KeyboardInterrupt|GeneratorExit|SystemExit|AbortError"), Reason.CANCELLED),
-    (re.compile(r"Timed?[oO]ut|DeadlineExceeded"), Reason.TIMEOUT),
+    (r"Cancel|KeyboardInterrupt|GeneratorExit|SystemExit|AbortError", Reason.CANCELLED),
+    (r"Timed?[oO]ut|DeadlineExceeded", Reason.TIMEOUT),
     (
-        re.compile(r"GraphRecursion|Max(Turns|Steps|Iterations)|(Usage|Calls?|Steps?|Turns?)Limit(Exceeded|Reached)"),
+        r"GraphRecursion|Max(Turns|Steps|Iterations)|(Usage|Calls?|Steps?|Turns?)Limit(Exceeded|Reached)",
         Reason.STEP_CAP,
     ),
 )
@@ -16,4 +16,6 @@ _ENDINGS = (
 
 def ending_of_error(*type_names: str) -> Reason:
     """`type_names` are the error's class, and perhaps its base classes."""
-    return next((ending for name in type_names for pattern, ending in _ENDINGS if pattern.search(name)), Reason.ERROR)
+    return next(
+        (ending for name in type_names for pattern, ending in _ENDINGS if re.search(pattern, name)), Reason.ERROR
+    )

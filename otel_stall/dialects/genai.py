@@ -39,7 +39,8 @@ class GenAI(Dialect):
         get = span.attributes.get
         tool = text(get("gen_ai.tool.name") or get(names.TOOL) or span.name.removeprefix("execute_tool ")) or ""
         args, result = self.payloads(span)
-        return with_error(ToolUse(tool, args, result, call_id=self.call_id(span)), span)
+        use = ToolUse(tool, args, result, False, False, self.call_id(span))
+        return with_error(use, span) if span.failed or "error.type" in span.attributes else use
 
     def payloads(self, span: RawSpan) -> tuple[object, object]:
         """A tool span's arguments and result."""
@@ -61,13 +62,13 @@ class GenAI(Dialect):
             ),
         )
 
-    def calls_requested(self, span: RawSpan) -> int:
-        output = span.attributes.get("gen_ai.output.messages")
+    def calls_requested(self, attributes: Attributes) -> int:
+        output = attributes.get("gen_ai.output.messages")
         if isinstance(output, str):
             return output.count('"tool_call"')
-        return (
-            sum(len(genai_message(message).requests) for message in output) if isinstance(output, list | tuple) else 0
-        )
+        if isinstance(output, (list, tuple)):
+            return sum(len(genai_message(message).requests) for message in output)
+        return 0
 
     def replies(self, span: RawSpan) -> list[ToolUse]:
         messages = span.attributes.get("gen_ai.input.messages")

@@ -9,9 +9,7 @@ from otel_stall.dialects.values import NO_LIMIT, content, text
 from otel_stall.rule.fingerprint import UNKNOWN
 
 # A message has no status. A wrong "failed" could count as churn, so only a plain refusal is taken for one.
-_REFUSAL = re.compile(
-    r"^\W*\w*(?:error|exception)\b|unknown tool|no such tool|invalid (?:input|arg|tool)|validation", re.I
-)
+_REFUSAL = r"(?i)^\W*\w*(?:error|exception)\b|unknown tool|no such tool|invalid (?:input|arg|tool)|validation"
 
 
 class Message(NamedTuple):
@@ -40,7 +38,7 @@ def last_exchange(newest_first: Iterable[Message], limit: int | None) -> list[To
         else:
             continue
         use.result = content(result, limit or NO_LIMIT)
-        use.failed = isinstance(use.result, str) and _REFUSAL.search(use.result[:80]) is not None
+        use.failed = isinstance(use.result, str) and re.search(_REFUSAL, use.result[:80]) is not None
         uses.append(use)
     return uses
 

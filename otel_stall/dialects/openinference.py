@@ -45,8 +45,8 @@ class OpenInference(Dialect):
         attributes = span.attributes
         return first_count(attributes, "llm.token_count.prompt"), first_count(attributes, "llm.token_count.completion")
 
-    def calls_requested(self, span: RawSpan) -> int:
-        return sum(key.endswith(".function.name") and key.startswith("llm.output_messages") for key in span.attributes)
+    def calls_requested(self, attributes: Attributes) -> int:
+        return sum(key.endswith(".function.name") and key.startswith("llm.output_messages") for key in attributes)
 
     def replies(self, span: RawSpan) -> list[ToolUse]:
         return last_exchange(newest_messages(span, "input"), span.value_limit)

@@ -9,6 +9,7 @@ from otel_stall.dialects.values import dig, mapping, text
 
 class OpenInferenceLangChain(OpenInference):
     outermost_is_agent = True
+    hints_scopes = True
 
     def role(self, name: str, attributes: Attributes) -> Role:
         role = super().role(name, attributes)

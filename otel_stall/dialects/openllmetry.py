@@ -12,6 +12,7 @@ _PROPERTY = "traceloop.association.properties."
 
 
 class OpenLLMetry(GenAI):
+    hints_scopes = True
     capture_switch = "set TRACELOOP_TRACE_CONTENT=true"
 
     def role(self, name: str, attributes: Attributes) -> Role:

@@ -1,6 +1,6 @@
 """A span as dialects see it, whether it is live or came from a file or a request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,7 @@ class RawSpan:
     start_ns: int
     end_ns: int
     attributes: Mapping[str, Any]
-    events: Sequence[tuple[str, Mapping[str, Any]]] = ()
+    events: Iterable[tuple[str, Mapping[str, Any]]] = ()
     failed: bool = False
     """Whether the span's status is ERROR."""
     status_message: str = ""
@@ -32,7 +32,7 @@ class RawSpan:
     """The length at which the SDK cut attribute values, where that is known."""
 
 
-def from_sdk(span: ReadableSpan, attributes: Mapping[str, Any] | None = None) -> RawSpan:
+def from_sdk(span: ReadableSpan) -> RawSpan:
     context, parent, status, scope = span.context, span.parent, span.status, span.instrumentation_scope
     return RawSpan(
         trace_id=context.trace_id if context else 0,
@@ -41,7 +41,7 @@ def from_sdk(span: ReadableSpan, attributes: Mapping[str, Any] | None = None) ->
         name=span.name,
         start_ns=span.start_time or 0,
         end_ns=span.end_time or 0,
-        attributes=dict(span.attributes or {}) if attributes is None else attributes,
+        attributes=dict(span.attributes or {}),
         events=[(event.name, event.attributes or {}) for event in span.events],
         failed=status.status_code is StatusCode.ERROR,
         status_message=status.description or "",

@@ -15,7 +15,7 @@ _HIDDEN = r"(?:redacted|masked|hidden|omitted|scrubbed|filtered|elided|not (?:sp
 _REDACTED = re.compile(
     rf"""(?:\[\{{"text": ?)?"?(?:[\[<]{_HIDDEN}[^\]>]*[\]>]|[_*]+{_HIDDEN}[_*]+|redacted|\*{{3,}})"?(?:\}}\])?""", re.I
 )
-_CUT_MARK = re.compile(r"truncated\b[^\n]{0,40}[\]>)]\W{0,4}$|\.\.\. ?truncated\W{0,4}$", re.I)
+_CUT_MARK = r"truncated\b[^\n]{0,40}[\]>)]\W{0,4}$|\.\.\. ?truncated\W{0,4}$"
 _USUAL_LIMITS = frozenset({100, 200, 250, 255, 500, 4095, *(2**n for n in range(7, 25))})
 
 
@@ -64,7 +64,8 @@ def content(value: object, limit: int | None) -> object:
     else:
         unclosed = value.startswith(('{"', '[{"', '["')) and not value.rstrip().endswith(("}", "]"))
         cut = unclosed or size in _USUAL_LIMITS or (size > 0 and size % 1000 == 0)
-    return UNKNOWN if cut or ("runcated" in value[-60:].lower() and _CUT_MARK.search(value[-60:])) else value
+    tail = value[-60:].lower()
+    return UNKNOWN if cut or ("truncated" in tail and re.search(_CUT_MARK, tail)) else value
 
 
 def _reaches(value: object, limit: int) -> bool:

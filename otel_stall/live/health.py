@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections import Counter
+from collections import defaultdict
 
 log = logging.getLogger("otel_stall")
 
@@ -23,7 +23,7 @@ class _Process:
         # One lock serves every run: its sections are short, and a fork has only this one to replace.
         # It is re-entrant because the garbage collector can end a span in the middle of any of them.
         self.lock = threading.RLock()
-        self.counts: Counter[tuple[str, str]] = Counter()
+        self.counts: defaultdict[tuple[str, str], int] = defaultdict(int)
         """By counter and a label from a fixed set, such as the reason code."""
         self.logged: set[str] = set()
 

@@ -4,7 +4,6 @@ import functools
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -18,7 +17,7 @@ from otel_stall.live.monitor import Monitor
 from otel_stall.live.report import Report
 from otel_stall.live.sampler import warn_if_dropping
 from otel_stall.live.scope import Scope
-from otel_stall.live.spans import attributes_of, processors_of
+from otel_stall.live.spans import attributes_of, processors_of, sampler_of, tracer_beside
 from otel_stall.live.tree import Node
 from otel_stall.rule.policy import Policy
 
@@ -50,16 +49,16 @@ class StallSpanProcessor(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         try:
             monitor = self._monitor
-            if monitor.tracer is None:
-                monitor.meet(span)
-            nodes, context, parent, library = monitor.nodes, span.context, span.parent, span.instrumentation_scope
-            key = context.trace_id, context.span_id
-            above = nodes.get((key[0], parent.span_id)) if parent else None
-            dialect = dialect_of_library(library.name) if library else None
-            attributes = attributes_of(span)
-            node = nodes[key] = Node(span, attributes, above, dialect)
+            if monitor.scopes.tracer is None:
+                monitor.scopes.tracer = tracer_beside(span)
+                warn_if_dropping(sampler_of(span))
+            nodes, span_id, parent, scope = monitor.nodes, span.context.span_id, span.parent, span.instrumentation_scope
+            library, attributes = scope.name if scope else "", attributes_of(span)
+            dialect = dialect_of_library(library)
+            above = nodes.get(parent.span_id) if parent else None
+            node = nodes[span_id] = Node(span, attributes, above, library, dialect, span.end)
             # No hook of the SDK can write to an ending span in every version, but this can.
-            span.end = functools.partial(self._end, key, node, span.end)  # type: ignore[method-assign]
+            span.end = functools.partial(self._end, span_id, node)  # type: ignore[method-assign]
             while len(nodes) > monitor.max_open_spans:
                 monitor.evict()
             if dialect is not None or not MARKERS.isdisjoint(attributes):
@@ -67,18 +66,19 @@ class StallSpanProcessor(SpanProcessor):
         except Exception as error:
             health.bug("processor", error)
 
-    def _end(self, key: tuple[int, int], node: Node, end: Callable[[int | None], None], end_time: Any = None) -> None:
+    def _end(self, span_id: int, node: Node, end_time: int | None = None) -> None:
+        monitor, end = self._monitor, node.end
         try:
-            monitor, span = self._monitor, node.span
-            span.__dict__.pop("end", None)  # else span and wrapper would keep each other alive
-            is_open = monitor.nodes.pop(key, None) is not None or span.is_recording()
+            node.span.end = _ended  # else span and wrapper would keep each other alive
+            is_open = monitor.nodes.pop(span_id, None) is not None or node.span.is_recording()
             if is_open and (node.lanes or node.library_dialect or not MARKERS.isdisjoint(node.attributes)):
                 end_time = time.time_ns() if end_time is None else end_time
                 monitor.ending(node, end_time)
         except Exception as error:
             health.bug("processor", error)
         finally:
-            end(end_time)
+            if end is not None:
+                end(end_time)
 
     def shutdown(self) -> None:
         warn_if_dropping(getattr(trace.get_tracer_provider(), "sampler", None))
@@ -86,6 +86,10 @@ class StallSpanProcessor(SpanProcessor):
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return True
+
+
+def _ended(end_time: int | None = None) -> None:
+    """A second `end` does nothing."""
 
 
 def monitor_of(provider: object) -> Monitor | None:
@@ -106,6 +110,6 @@ def monitor_of(provider: object) -> Monitor | None:
 def scope_of_current_span() -> Scope | None:
     span = trace.get_current_span()
     for monitor in reversed(list(_monitors.values())):
-        if (node := monitor.node_of(span)) and (scope := monitor.scope_at(node)):
+        if scope := monitor.scope_under(span):
             return scope
     return None

@@ -185,6 +185,8 @@ class Scope:
 
     def close_turn(self, enforced: bool = False) -> None:
         """Make the open turn's count final. `enforced` says that the caller will stop a run that must halt."""
+        if not self._tracker.calls:
+            return
         with process.lock:
             stalled = self._close() if self._tracker.calls else None
         if stalled:

@@ -1,13 +1,17 @@
 """Every use of the SDK's private parts, each with a public way to fall back on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import DEFAULT_ON
-from opentelemetry.trace import Span, Tracer, get_tracer
+from opentelemetry.trace import Span, StatusCode, Tracer, get_tracer
+
+from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.values import NO_LIMIT
 
 LIBRARY = "otel_stall"
+_ERROR = StatusCode.ERROR
 
 
 def attributes_of(span: Any) -> Mapping[str, Any]:
@@ -17,6 +21,28 @@ def attributes_of(span: Any) -> Mapping[str, Any]:
     except AttributeError:
         attributes = getattr(span, "attributes", None) or {}
     return attributes
+
+
+class _Events:
+    """A span's events, read only if a dialect asks."""
+
+    __slots__ = ("_span",)
+
+    def __init__(self, span: Any) -> None:
+        self._span = span
+
+    def __iter__(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        return ((event.name, event.attributes or {}) for event in self._span.events)
+
+
+def view_of(span: Any, attributes: Mapping[str, Any], library: str, end_ns: int) -> RawSpan:
+    """An open span for a dialect to read: like `from_sdk`, but with no ids, no resource and nothing copied."""
+    status = span.status
+    failed = status.status_code is _ERROR
+    message = (status.description or "") if failed else ""
+    limit = getattr(getattr(span, "_attributes", None), "max_value_len", None) or NO_LIMIT
+    name, events = span.name, _Events(span)
+    return RawSpan(0, 0, None, name, span.start_time, end_ns, attributes, events, failed, message, library, {}, limit)
 
 
 def stamp(span: Span, stamps: dict[str, Any]) -> None:

@@ -53,7 +53,8 @@ def begin_call(tool: str, args: object, rules: ToolRules, kind: Kind | None = No
 
     `kind` is what the application or framework says of the tool. The policy's word comes first.
     """
-    call = Call(tool, rules.kind or kind, rules.max_polls, rules.pending_timeout_s, start_ns=start_ns)
+    call = Call(tool, rules.kind or kind, rules.max_polls, rules.pending_timeout_s)
+    call.start_ns = start_ns
     if args is UNKNOWN:
         return call
     args = parsed(args)
@@ -97,7 +98,7 @@ def finish_call(
     of no declared kind can be taken for a writer.
     """
     call.failed, call.wrote, call.state_fp, call.end_ns = failed, wrote, state_fp or None, end_ns
-    text = _result_text(call, result)
+    text = result if isinstance(result, str) else _result_text(call, result)
     if text is not None and call.result_fp is None:
         hashed = text
         for pattern in rules.masks:
@@ -115,9 +116,9 @@ def finish_call(
     if call.call_fp is None or state_fp is None:
         return call
     if state_fp and (call.kind == "write" or (explicit and call.kind is None)):
-        call.evidence, call.key = "state", short_hash(f"{call.call_fp}:{state_fp}:{failed:d}")
+        call.evidence, call.key = "state", short_hash(f"{call.call_fp}:{state_fp}:{+failed}")
     elif call.result_fp is not None:
-        call.evidence, call.key = "result", short_hash(f"{call.call_fp}:{state_fp}:{failed:d}:{call.result_fp}")
+        call.evidence, call.key = "result", short_hash(f"{call.call_fp}:{state_fp}:{+failed}:{call.result_fp}")
     else:
         return call
 
@@ -130,8 +131,6 @@ def finish_call(
 
 
 def _result_text(call: Call, result: object) -> str | None:
-    if isinstance(result, str):
-        return result
     if result is UNKNOWN:
         return None
     try:

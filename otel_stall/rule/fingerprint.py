@@ -5,6 +5,7 @@ the standard library's encoder may be used here.
 """
 
 import base64
+import contextlib
 import dataclasses
 import datetime
 import enum
@@ -12,7 +13,7 @@ import json
 import os
 import uuid
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from hashlib import sha256
 from typing import Any, Final
 
@@ -63,7 +64,19 @@ def _plain(value: Any) -> object:
     raise UnstableValueError(f"a value of type {kind.__qualname__} has no stable form")
 
 
-_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain, check_circular=False).encode
+def _encoder() -> Callable[[object, int], Iterable[str]]:
+    """The encoder behind `json.dumps`, made once: making it costs as much as encoding a small call."""
+    make = getattr(json.encoder, "c_make_encoder", None)
+    with contextlib.suppress(TypeError):
+        if make is not None:
+            fast: Callable[[object, int], Iterable[str]]
+            fast = make(None, _plain, json.encoder.encode_basestring_ascii, None, ":", ",", True, False, True)
+            return fast
+    plain = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain, check_circular=False)
+    return lambda value, _: plain.iterencode(value)
+
+
+_encode = _encoder()
 _scan = json.JSONDecoder().raw_decode
 
 
@@ -85,11 +98,11 @@ def canonical(value: object) -> str:
     """JSON with sorted keys and no spaces. Raises `UnstableValueError`; never falls back on `repr`."""
     try:
         try:
-            return _encode(value)
+            return "".join(_encode(value, 0))
         except UnstableValueError:
             raise
         except TypeError:
-            return _encode(_with_text_keys(value))
+            return "".join(_encode(_with_text_keys(value), 0))
     except (RecursionError, ValueError) as error:
         raise UnstableValueError("a value is circular, too deeply nested or too large a number") from error
 

@@ -90,15 +90,15 @@ class Tracker:
         return self._judged
 
     def close(self) -> Verdict:
-        verdict, calls = self.peek(), self.calls
-        self.turns += 1
+        verdict, calls, last_seen = self._judged or self._judge(), self.calls, self._last_seen
+        turn = self.turns = self.turns + 1
         keys, answers, slept, end_ns = [], set(), False, 0
         for call in calls:
             if call.key is not None:
                 keys.append(call.key)
-                self._last_seen[call.key] = self.turns
-            if call.call_fp and not call.empty and len(self._tools_with_args) < _MAX_TOOLS_REMEMBERED:
-                self._tools_with_args.add(call.tool)
+                last_seen[call.key] = turn
+            if call.tool not in self._tools_with_args and call.call_fp and not call.empty:
+                self._note_arguments(call.tool)
             answers.add(call.answer)
             slept = slept or call.sleeps
             if call.end_ns > end_ns:
@@ -116,11 +116,15 @@ class Tracker:
         self._recent.append(tuple(keys))
         if len(self._recent) > self._window:
             for key in self._recent.popleft():
-                if self._last_seen.get(key) == self.turns - self._window:
-                    del self._last_seen[key]
+                if last_seen.get(key) == turn - self._window:
+                    del last_seen[key]
         self._answers = None if None in answers else answers
         self._slept, self.last, self.calls, self._judged = slept, verdict, [], None
         return verdict
+
+    def _note_arguments(self, tool: str) -> None:
+        if len(self._tools_with_args) < _MAX_TOOLS_REMEMBERED:
+            self._tools_with_args.add(tool)
 
     def _judge(self) -> Verdict:
         calls = self.calls

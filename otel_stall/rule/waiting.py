@@ -30,9 +30,10 @@ _NEGATIONS = frozenset(b"no not none nothing never neither nor without cannot t 
 _FALSE = frozenset(b"false null none no 0".split())
 
 _WORDS_ONLY = bytes(c if chr(c).isalnum() and c < 128 else ord(" ") for c in bytes(range(256)).lower())
-_CLAUSE_END = re.compile(r"[.,;!?\n]|\bbut\b")
-_EMPTY = re.compile(r"\[\s*\]|\{\s*\}")
-_PHRASE = re.compile(
+# Few calls get as far as these patterns, so `re` compiles them when they are first used and not on import.
+_CLAUSE_END = r"[.,;!?\n]|\bbut\b"
+_EMPTY = r"\[\s*\]|\{\s*\}"
+_PHRASE = (
     rb"\b(?:in progress|in (?:the )?queue|(?:please|to) wait|(?:again|back) later|working on|still (?:\w+ing|being)"
     rb"|(?:seconds?|minutes?|hours?) remaining|(?:status|state|phase) (?:is )?(?:started|scheduled|submitted|working)"
     rb"|progress \d)"
@@ -40,9 +41,9 @@ _PHRASE = re.compile(
 
 _SECONDS = {"": 1.0, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 _SLEEP = r"(?:\w+\.|start-)?sleep(?:\s+(?:-s(?:econds)?\s+)?|\s*\(\s*)(\d{1,9}(?:\.\d{1,9})?)([smhd]?)\b\s*\)?"
-_HOLDS_SLEEP = re.compile(r"(?<![\w.-])" + _SLEEP, re.IGNORECASE)
-_ONLY_SLEEP = re.compile(r"\s*(?:import \w+\s*[;\n]\s*)?(?:await )?" + _SLEEP + r"\s*;?\s*", re.IGNORECASE)
-_SLEEPING_TOOL = re.compile(r"(?:.*[^a-z])?(?:sleep|wait|pause|delay)(?:_?(?:for)?_?(?:seconds|secs|ms|tool))?", re.I)
+_HOLDS_SLEEP = r"(?i)(?<![\w.-])" + _SLEEP
+_ONLY_SLEEP = r"(?i)\s*(?:import \w+\s*[;\n]\s*)?(?:await )?" + _SLEEP + r"\s*+;?\s*+"
+_SLEEPING_TOOL = r"(?i)(?:.*[^a-z])?(?:sleep|wait|pause|delay)(?:_?(?:for)?_?(?:seconds|secs|ms|tool))?"
 _NO_SLEEP = (False, False)
 
 
@@ -70,7 +71,7 @@ def _clause_says_in_flight(words: list[bytes], whole_result: bool) -> bool:
                 return True
         elif not denied and (word not in _WEAK_WORDS or (whole_result and len(words) == 1)):
             return True
-    return _NEGATIONS.isdisjoint(words) and _PHRASE.search(b" ".join(words)) is not None
+    return _NEGATIONS.isdisjoint(words) and re.search(_PHRASE, b" ".join(words)) is not None
 
 
 def says_in_flight(result: str, args: object) -> bool:
@@ -81,12 +82,12 @@ def says_in_flight(result: str, args: object) -> bool:
     for _, value in _leaves(parsed(args)):
         if isinstance(value, str) and len(value) <= len(text) and not _TELLING_WORDS.isdisjoint(_words(value)):
             text = text.replace(value.lower(), " echo ")
-    clauses = _CLAUSE_END.split(_EMPTY.sub(" none ", text).strip(" \n."))
+    clauses = re.split(_CLAUSE_END, re.sub(_EMPTY, " none ", text).strip(" \n."))
     return any(_clause_says_in_flight(_words(clause), len(clauses) == 1) for clause in clauses)
 
 
 def is_sleeping_tool(tool: str) -> bool:
-    return len(tool) <= 100 and _SLEEPING_TOOL.fullmatch(tool) is not None
+    return len(tool) <= 100 and re.fullmatch(_SLEEPING_TOOL, tool) is not None
 
 
 def tool_sleeps(tool: str, args: object, duration_s: float) -> bool:
@@ -111,7 +112,7 @@ def command_sleeps(args: object) -> tuple[bool, bool]:
     found = _NO_SLEEP
     for _, command in _leaves(commands):
         if isinstance(command, str) and any(
-            float(amount) * _SECONDS[unit.lower()] >= MIN_SLEEP_S for amount, unit in _HOLDS_SLEEP.findall(command)
+            float(amount) * _SECONDS[unit.lower()] >= MIN_SLEEP_S for amount, unit in re.findall(_HOLDS_SLEEP, command)
         ):
-            found = max(found, (True, _ONLY_SLEEP.fullmatch(command) is not None))
+            found = max(found, (True, re.fullmatch(_ONLY_SLEEP, command) is not None))
     return found

@@ -2,7 +2,7 @@
 CREATE OR REPLACE TEMP TABLE placed_calls AS
 WITH timeline AS (
     SELECT
-        node, trace_key, scope, has_agent, role, recovered, tool, kind, call_id, turn_hint, step, step_error,
+        node, trace_key, scope, has_agent, role, recovered, tool, kind, call_id, library_key, turn_hint, step, step_error,
         start_ns, end_ns,
         count(CASE WHEN role = 'model' THEN 1 END) OVER (
             PARTITION BY scope ORDER BY start_ns, role ROWS UNBOUNDED PRECEDING
@@ -35,7 +35,11 @@ replies AS (
     SELECT * FROM timeline
     -- Before the scope's first model call, the conversation is an earlier run's.
     WHERE recovered = 'reply' AND models_before > 0
-    QUALIFY call_id IS NULL OR row_number() OVER (PARTITION BY scope, call_id ORDER BY start_ns, node) = 1
+    -- A retried model call tells of the same calls again, and so does a second instrumentation.
+    QUALIFY call_id IS NULL OR (
+        row_number() OVER (PARTITION BY scope, call_id ORDER BY start_ns, library_key, node) = 1
+        AND library_key = min(library_key) OVER (PARTITION BY trace_key, call_id, tool)
+    )
 ),
 
 -- Spans that no reply's id accounts for may still be the same calls, under other ids or none.

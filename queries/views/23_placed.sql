@@ -11,9 +11,13 @@ real_runs AS (
     UNION
     SELECT run_key FROM forebears WHERE run_key IS NOT NULL
     UNION
-    SELECT run FROM kept
-    ANTI JOIN (SELECT trace_key FROM spans WHERE origin IS NOT NULL AND role = 'agent') AS guarded USING (trace_key)
-    WHERE role = 'agent'
+    SELECT run FROM kept AS own
+    ANTI JOIN (SELECT trace_key FROM spans WHERE origin IS NOT NULL AND role = 'agent') AS guarded
+        ON guarded.trace_key = own.trace_key
+    -- An agent with no call of its own, around another run's calls, is that run's caller, with a span missing between.
+    ANTI JOIN (SELECT trace_key, min(start_ns) AS start_ns FROM kept WHERE role = 'tool' GROUP BY trace_key, run) AS busy
+        ON busy.trace_key = own.trace_key AND busy.start_ns BETWEEN own.start_ns AND own.end_ns
+    WHERE own.role = 'agent' AND own.node = own.run
 ),
 
 -- In a run with no agent, the root stands for one.

@@ -21,7 +21,7 @@ WITH totals AS (
         min(nudge_at) AS nudge_at,
         coalesce(bool_or(haltable), false) AS haltable,
         coalesce(bool_or(halted), false) AS halted,
-        bool_or(origin IN ('guard', 'adapter', 'processor')) AS live,
+        coalesce(bool_or(origin IN ('guard', 'adapter', 'processor')), false) AS live,
         min_by(reason, CASE WHEN role = 'verdict' THEN start_ns END) AS live_stall_reason
     FROM members
     GROUP BY run_key

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_stall import Policy
+from otel_stall import ParquetSpanExporter, Policy
 from otel_stall.dialects.span import RawSpan
 from otel_stall.dialects.values import content
 from otel_stall.rule import names
 from otel_stall.rule.fingerprint import UNKNOWN
 from otel_stall.store.rows import rows_of
 from otel_stall.store.schema import table_of
-from tests.rig import Rig
+from tests.rig import Rig, sql
 
 RUNS = "SELECT agent, calls, stop_call, stall_reason FROM runs ORDER BY started_at"
 both_ways = pytest.mark.parametrize("processor", [True, False], ids=["live", "stored"])
@@ -175,3 +175,11 @@ def test_odd_attributes_are_never_an_error(attributes, failed, stamped):
         for library in LIBRARIES
     ]
     assert table_of([row for span in spans for row in rows_of(span, Policy(), previews=True)]).num_rows >= len(spans)
+
+
+def test_a_gateways_agent_span_is_no_second_run_when_a_span_between_is_missing(tmp_path):
+    rig = Rig(processor=False)
+    with rig.agent("gateway"), span(rig, "lost"), rig.agent("worker"):
+        rig.tool()
+    ParquetSpanExporter(tmp_path).export([one for one in rig.spans if one.name != "lost"])
+    assert sql(tmp_path, RUNS) == [("worker", 1, None, None)]

@@ -1,0 +1,219 @@
+"""What the detector costs inside the agent, each figure beside a baseline measured in the same run.
+
+python benchmarks/inline.py
+"""
+
+import argparse
+import gc
+import hashlib
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+import uuid
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+
+from otel_stall import Policy, StallSpanProcessor, watch
+from otel_stall.rule.call import begin_call, finish_call
+from otel_stall.rule.policy import for_tool
+from otel_stall.rule.tracker import Tracker
+
+RNG = random.Random(0)
+WORDS = ("the", "a", "of", "to", "file", "ticket", "order", "customer", "value", "return", "error", "table", "should")
+
+
+def row(what, figure, target="", met=None):
+    print(f"{what:66} {figure:38} {target:10} {'' if met is None else 'met' if met else 'MISSED'}", flush=True)
+
+
+def best(*jobs, rounds=9):
+    """The least CPU seconds that each job took. They take turns, so that noise hits all alike."""
+    times = [[] for _ in jobs]
+    for _ in range(rounds):
+        for job, taken in zip(jobs, times, strict=True):
+            start = time.process_time()
+            job()
+            taken.append(time.process_time() - start)
+    return [min(taken) for taken in times]
+
+
+def prose(size):
+    """Words, with a number about every 200 characters."""
+    words = [str(RNG.randrange(1000)) if RNG.random() < 0.03 else RNG.choice(WORDS) for _ in range(min(size, 20_000))]
+    text = " ".join(words)
+    return (text * (size // len(text) + 1))[:size]
+
+
+def records(size):
+    """Rows of an API's answer, about 100 bytes each."""
+    return [
+        {"id": n, "name": prose(20), "status": "open", "price": RNG.randrange(9999) / 100, "tags": ["new", "sale"]}
+        for n in range(size // 100)
+    ]
+
+
+def provider_with(*processors):
+    provider = TracerProvider(shutdown_on_exit=False)
+    for processor in processors:
+        provider.add_span_processor(processor)
+    return provider
+
+
+def tool_attributes(n):
+    return {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "update_ticket",
+        "gen_ai.tool.call.id": f"call_{n}",
+        "gen_ai.tool.call.arguments": json.dumps({"ticket": f"T-{n}", "status": "closed", "note": prose(45)}),
+        "gen_ai.tool.call.result": json.dumps({"ok": True, "ticket": f"T-{n}", "message": prose(50)}),
+    }
+
+
+def span_overhead(count=3000):
+    other = {"http.request.method": "GET", "url.path": "/a", "server.port": 80, "server.address": "x", "retries": 0}
+    chat = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "gen_ai.provider.name": "p"}
+    chat |= {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 20}
+    for what, spans, target in [
+        ("a tool span, 100 B each of arguments and result", [tool_attributes(n) for n in range(count)], 1.5),
+        ("any other span", [other] * count, 0.2),
+        ("a model call's span", [chat] * count, 0.2),
+    ]:
+
+        def emit(provider, spans=spans):
+            tracer = provider.get_tracer("app")
+
+            def job():
+                with tracer.start_as_current_span("agent", attributes={"gen_ai.operation.name": "invoke_agent"}):
+                    for attributes in spans:
+                        tracer.start_span("span", attributes=attributes).end()
+
+            return job
+
+        bare, ours = best(emit(provider_with()), emit(provider_with(StallSpanProcessor(Policy()))), rounds=15)
+        ratio = ours / bare - 1
+        figure = f"{ratio:.2f}x  (+{(ours - bare) / count * 1e6:.1f} on {bare / count * 1e6:.1f} us)"
+        row(f"Added to {what}", figure, f"<= {target}x", ratio <= target)
+
+
+def rule_alone(calls):
+    """Fingerprint and judge calls given as (tool, args, result)."""
+    policy, tracker = Policy(), Tracker(16)
+    for tool, args, result in calls:
+        rules = for_tool(policy, tool)
+        tracker.add(finish_call(begin_call(tool, args, rules), args, result, rules))
+        tracker.close()
+
+
+def content_cost():
+    for name, make in [("text", prose), ("records", records)]:
+        for label, size in [("10 KB", 10_000), ("1 MB", 10**6), ("10 MB", 10**7)]:
+            calls = [("tool", {"data": make(size // 2)}, make(size // 2))] * max(1, 2 * 10**6 // size)
+
+            def baseline(calls=calls):
+                for _, args, result in calls:
+                    hashlib.sha256(json.dumps([args, result], sort_keys=True).encode()).hexdigest()
+
+            base, ours = best(baseline, lambda calls=calls: rule_alone(calls), rounds=5)
+            row(
+                f"A call with {label} of {name}, against json.dumps and SHA-256",
+                f"{ours / base:.2f}x",
+                "<= 2x",
+                ours <= 2 * base,
+            )
+
+
+def hard_text():
+    shapes = {
+        "digits": "1",
+        "hex": "a1",
+        "numbers": "1 22 3.3 ",
+        "near-timestamps": "2026-03-02T09:",
+        "colons": "11:",
+        "labels": 'pid: "',
+        "log lines": f"2026-03-02T09:15:00Z pid=41 {uuid.UUID(int=7)} took 12 ms\n",
+    }
+    worst = 0
+    for piece in shapes.values():
+        small, large = ([("tool", {}, piece * (size // len(piece)))] for size in (200_000, 2_000_000))
+        one, ten = best(lambda c=small: rule_alone(c * 10), lambda c=large: rule_alone(c), rounds=3)
+        worst = max(worst, ten / one)
+    what = f"Time a byte at 2 MB against 200 KB, worst of {len(shapes)} hard texts"
+    row(what, f"{worst:.2f}x", "linear", worst < 2)
+
+
+def long_run():
+    def calls(run, first, count):
+        for n in range(first, first + count):
+            with run.call("read", {"page": n}) as call:
+                call.result = "text"
+
+    provider = provider_with(StallSpanProcessor(Policy()))
+
+    def early():
+        with watch("early", tracer_provider=provider) as run:
+            calls(run, 0, 200)
+
+    with watch("long", tracer_provider=provider) as run:
+        calls(run, 0, 100)
+        gc.collect()
+        before = sys.getallocatedblocks()
+        calls(run, 100, 99_900)
+        gc.collect()
+        grown = sys.getallocatedblocks() - before
+        firsts = iter(range(10**6, 10**7, 200))
+        young, old = best(early, lambda: calls(run, next(firsts), 200), rounds=25)
+    figure = f"{old / young:.2f}x, {grown:+d} objects  ({old / 200 * 1e6:.0f} us a call)"
+    row("A guarded run's 100,000th call against its 100th", figure, "the same", old < 1.15 * young and grown < 1000)
+
+
+def live_runs(count=10_000, calls=40):
+    tracer = provider_with(StallSpanProcessor(Policy())).get_tracer("app")
+    spans = [tool_attributes(n) for n in range(calls)]
+    tracemalloc.start()
+    agents = [tracer.start_span("agent", attributes={"gen_ai.operation.name": "invoke_agent"}) for _ in range(count)]
+    for agent in agents:
+        context = trace.set_span_in_context(agent)
+        for attributes in spans:
+            tracer.start_span("tool", context, attributes=attributes).end()
+    gc.collect()
+    megabytes = tracemalloc.get_traced_memory()[0] / 1e6
+    tracemalloc.stop()
+    row(
+        f"{count:,} live runs of {calls} calls, their open spans included",
+        f"{megabytes:.0f} MB",
+        "<= 100 MB",
+        megabytes <= 100,
+    )
+
+
+def import_time():
+    def seconds(module):
+        code = f"import time; t = time.process_time(); import {module}; print(time.process_time() - t)"
+        return float(subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, check=True).stdout)
+
+    with tempfile.TemporaryDirectory() as bytecode:  # both are compiled, as installed packages are
+        env = {**os.environ, "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+        pairs = [(seconds("opentelemetry.sdk.trace"), seconds("otel_stall")) for _ in range(15)]
+    base, ours = map(min, zip(*pairs, strict=True))
+    figure = f"{ours / base:.2f}x  ({ours * 1e3:.0f} against {base * 1e3:.0f} ms)"
+    row("import otel_stall, against the SDK's trace package", figure, "<= 1.3x", ours <= 1.3 * base)
+
+
+PARTS = {part.__name__: part for part in (span_overhead, content_cost, hard_text, long_run, live_runs, import_time)}
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=PARTS)
+    for name in parser.parse_args(argv).only or PARTS:
+        PARTS[name]()
+
+
+if __name__ == "__main__":
+    main()

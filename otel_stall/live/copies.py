@@ -1,0 +1,72 @@
+"""One call may leave several spans. This tells the copies from the one that counts."""
+
+from collections import deque
+from typing import Any
+
+from otel_stall.dialects.base import ToolUse
+from otel_stall.dialects.span import RawSpan
+from otel_stall.live.health import process
+
+_REMEMBERED, _REMEMBERED_WITH_TWO_LIBRARIES = 4, 256
+"""The spans of one call end in a row, but for those of calls that run beside it."""
+
+
+class Copies:
+    """What the spans under one root know of each other."""
+
+    has_calls = False
+    guarded = False
+    """Whether a `watch` or an adapter has been at work here."""
+    _adapters: tuple[Any, ...] = ()
+    _library: str | None = None
+    _several_libraries = False
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[str, str, str, int]] = deque(maxlen=_REMEMBERED)
+        self.guarded_calls: dict[str, int] = {}
+        """When a guard's latest call of each tool ended."""
+
+    def note_library(self, library: str) -> None:
+        """Note an instrumentation that reports calls. Where there are two, each call may have two spans."""
+        if self._library is None:
+            self._library = library
+        elif library != self._library and not self._several_libraries:
+            self._recent, self._several_libraries = deque(self._recent, _REMEMBERED_WITH_TWO_LIBRARIES), True
+
+    def note_adapter(self, span: Any) -> None:
+        with process.lock:
+            self._adapters = (*(other for other in self._adapters if other.end_time is None), span)
+
+    def note_guarded_call(self, tool: str, end_ns: int) -> None:
+        if len(self.guarded_calls) > 1000:  # a model can invent tool names without end
+            self.guarded_calls.clear()
+        self.guarded_calls[tool] = end_ns
+
+    def under_adapter(self, start_ns: int) -> bool:
+        """While an adapter is at work, it alone counts the calls of its trace."""
+        return any(span.start_time <= start_ns <= (span.end_time or start_ns) for span in self._adapters)
+
+    def is_copy(self, use: ToolUse, span: RawSpan) -> bool:
+        self.has_calls = True
+        if self.guarded and (self.under_adapter(span.start_ns) or self.guarded_calls.get(use.tool, 0) > span.start_ns):
+            return True
+        if use.call_id is None:
+            return False
+        if span.library != self._library:
+            self.note_library(span.library)
+        if self._several_libraries and any(
+            call_id == use.call_id and tool == use.tool and library != span.library and end_ns >= span.start_ns
+            for call_id, tool, library, end_ns in tuple(self._recent)
+        ):
+            return True
+        self._recent.append((use.call_id, use.tool, span.library, span.end_ns))
+        return False
+
+    def is_recovered(self, use: ToolUse, library: str) -> bool:
+        """Whether another instrumentation has already told of a call that was found in a model's span."""
+        if use.call_id is None:
+            return False
+        known = any(one[:2] == (use.call_id, use.tool) and one[2] != library for one in tuple(self._recent))
+        if not known:
+            self._recent.append((use.call_id, use.tool, library, 0))
+        return known

@@ -1,0 +1,79 @@
+"""Opens a scope for a lane of spans, inside the right run, and closes it when its span ends."""
+
+from typing import Any
+
+from opentelemetry.trace import NoOpTracer, StatusCode, Tracer
+
+from otel_stall.dialects.span import from_sdk
+from otel_stall.dialects.values import text
+from otel_stall.live.health import process
+from otel_stall.live.scope import OnStall, Scope, new_run
+from otel_stall.live.spans import stamp
+from otel_stall.live.tree import Lane, Node
+from otel_stall.rule import names
+from otel_stall.rule.policy import Policy
+from otel_stall.rule.reasons import Reason
+
+
+class Scopes:
+    tracer: Tracer | None = None
+    """Where our own spans go; learnt from the first span."""
+
+    def __init__(self, policy: Policy, on_stall: OnStall | None) -> None:
+        self.policy, self.on_stall = policy, on_stall
+
+    def open(self, lane: Lane, agent: str | None = None) -> Scope:
+        holder = lane.holder
+        hinted = lane is not holder.lane()
+        above = holder if hinted else holder.agent_above()
+        outer = above and (above.lane().scope or self.open(above.lane()))
+        agent = agent or lane.agent
+        if not hinted and holder.role() == "agent":
+            agent = holder.dialect().hints(holder.span.name, holder.attributes).agent or agent
+        context = holder.span.get_span_context()
+        is_root = holder.span.is_recording() and holder.span.parent is None
+        scope = Scope(
+            outer.run if outer else new_run(context, is_root, text(holder.attributes.get(names.RUN_ID))),
+            top=outer is None,
+            agent=agent,
+            policy=self._policy_at(holder),
+            origin="processor",
+            span=context,
+            tracer=self.tracer or NoOpTracer(),
+            probes=outer.probes if outer else None,
+            on_stall=outer.on_stall if outer else self.on_stall,
+        )
+        with process.lock:
+            lane.scope = lane.scope or scope
+            return lane.scope
+
+    def close(self, node: Node, role: str) -> None:
+        """End the scopes of a span that is about to end."""
+        if role == "agent" and not node.root_copies().guarded and not node.lane().scope and not node.agent_above():
+            self.open(node.lane())  # a run without calls must record its policy too, or tuning would be biased
+        lanes, node.lanes = node.lanes or {}, None
+        for hint, lane in list(lanes.items()):
+            scope = lane.scope
+            if scope is None or scope.origin != "processor":
+                continue
+            if hint is None and role != "tool" and names.ORIGIN not in node.attributes:
+                stamp(node.span, _closing_stamps(scope, node))
+            else:
+                scope.emit("stall.scope", scope.finish(Reason.PLAN_EXHAUSTED))
+
+    def _policy_at(self, node: Node | None) -> Policy:
+        while node is not None:
+            if node.lanes and None in node.lanes and (policy := node.lanes[None].policy):
+                return policy
+            node = node.parent
+        return self.policy
+
+
+def _closing_stamps(scope: Scope, node: Node) -> dict[str, Any]:
+    stopped = scope.run.unenforced if node.span.status.status_code is StatusCode.ERROR else None
+    ending = stopped.ending if stopped and stopped.halted else None
+    stamps = scope.finish(ending or node.dialect().ending(from_sdk(node.span)))
+    for name in (names.RUN_ID, names.REASON):
+        if name in node.attributes:  # what the application set comes first
+            del stamps[name]
+    return stamps

@@ -56,7 +56,7 @@ def command(
         named.require_runs(opened)
         tuning = tune(opened, by, budget, confidence)
         pooled = tune(opened, (), budget, confidence) if tuning.by else tuning
-        splits = [tuning] if tuning.by else _usual_splits(opened, pooled)
+        splits = [tuning] if tuning.by or not for_people else _usual_splits(opened, pooled)
         warnings = [warning for split in splits for warning in advice.outliers(split, pooled)]
         hints = advice.poll_hints(opened)
 
@@ -82,7 +82,7 @@ def command(
 
 def _usual_splits(engine: Engine, pooled: Tuning) -> list[Tuning]:
     """A threshold that suits the fleet can still be too low for one agent."""
-    if not any(group.recommended for group in pooled.groups):
+    if not any(group.recommended and group.recommended.false_stops for group in pooled.groups):
         return []
     try:
         return [tune(engine, ["agent"], pooled.budget, pooled.confidence)]

@@ -1,0 +1,25 @@
+-- One row per row of stops, with what tuning asks of it.
+-- Where all agents share one threshold, a run ends at the first of their stops, so this is the run's stop only from
+-- run_from_stalls up. "recovered" says whether the agent made progress again afterwards.
+CREATE OR REPLACE TEMP TABLE agent_stops AS
+WITH stuck_turns AS (
+    SELECT scope_key, turn FROM verdicts WHERE status <> 'fresh' OR stalls > 0
+),
+
+progress AS (
+    SELECT scope_key, max(turn) AS last_turn
+    FROM steps
+    SEMI JOIN stops USING (scope_key)
+    ANTI JOIN stuck_turns USING (scope_key, turn)
+    GROUP BY scope_key
+)
+
+SELECT
+    run_key, agent, reason, from_stalls, to_stalls,
+    1 + CAST(coalesce(max(to_stalls) OVER (
+        PARTITION BY run_key ORDER BY stop_call, to_stalls ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+    ), 0) AS BIGINT) AS run_from_stalls,
+    coalesce(progress.last_turn > stops.turn, false) AS recovered,
+    calls_after, input_tokens_after, output_tokens_after, seconds_after
+FROM stops
+LEFT JOIN progress ON progress.scope_key = stops.scope_key;

@@ -30,6 +30,7 @@ from otel_stall.store import ledger, retention
 from otel_stall.store.disk import TEMPORARY_SUFFIX
 from otel_stall.store.folder import SpanFile, Store
 from otel_stall.store.merging import (
+    MERGED_FILE,
     PIECE_BYTES,
     Merge,
     UnreadableFileError,
@@ -48,7 +49,6 @@ SETTLED_BYTES = 512 << 20
 ABANDONED_S = 3600
 _MAX_SOURCES = 5000
 _MIN_OUTCOME_FILES = 16
-_MERGED = re.compile(r"[-/]merged[0-9a-f]{32}\.parquet$")
 _TEMPORARY = re.compile(rf"/\.[0-9a-f]{{32}}{re.escape(TEMPORARY_SUFFIX)}$")
 
 
@@ -79,7 +79,7 @@ def next_merge(files: Iterable[SpanFile]) -> list[SpanFile]:
     """
     fresh, merged = [], []
     for file in sorted(files, key=lambda file: (file.size_bytes, file.path)):
-        if file.size_bytes < SMALL_BYTES or not _MERGED.search(file.path):
+        if file.size_bytes < SMALL_BYTES or not MERGED_FILE.search(file.path):
             fresh.append(file)
         elif file.size_bytes < SETTLED_BYTES:
             merged.append(file)
@@ -91,7 +91,7 @@ def next_merge(files: Iterable[SpanFile]) -> list[SpanFile]:
         if chosen > index and size >= 2 * SETTLED_BYTES:
             break
     group = [*fresh, *merged][:chosen]
-    return [] if len(group) == 1 and _MERGED.search(group[0].path) else group
+    return [] if len(group) == 1 and MERGED_FILE.search(group[0].path) else group
 
 
 class Compactor:

@@ -6,6 +6,7 @@ then read back side by side.
 
 import bisect
 import contextlib
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO
@@ -22,10 +23,14 @@ Merge = Callable[[Store, Sequence[str], IO[bytes]], None]
 """Writes one Parquet file with the rows of the files at these full paths: in `ORDER`, the first of each span."""
 
 ORDER = [("trace_key", "ascending"), ("start_ns", "ascending"), ("span_id", "ascending"), ("ingested_ns", "descending")]
-PIECE_BYTES = 24 << 20
-_SPILLED_BATCH_ROWS = 1024
-_MAX_OPEN_PIECES = 24
-_MAX_ROW_GROUP_BYTES = 80 << 20
+MERGED_FILE = re.compile(r"[-/]merged[0-9a-f]{32}\.parquet$")
+"""The name of what a `Merge` has written."""
+PIECE_BYTES = 32 << 20
+_BATCH_ROWS = 4096
+_MAX_OPEN_PIECES = 16
+_MAX_OPEN_FILES = 4
+_READ_WHOLE_BYTES = 4 << 20
+_MAX_ROW_GROUP_BYTES = 72 << 20
 
 
 class UnreadableFileError(InputError):
@@ -38,7 +43,10 @@ def merge_files(
     store: Store, paths: Sequence[str], sink: IO[bytes], checkpoint: Callable[[], None] = lambda: None
 ) -> None:
     """A `Merge`. `checkpoint` is called often, and may raise to give up."""
-    write_sorted(checked(read_tables(store, paths), checkpoint), sink, checkpoint)
+    merged = [path for path in paths if MERGED_FILE.search(path)]
+    in_order = sorted(merged, key=lambda path: -(store.filesystem.get_file_info(path).size or 0))[:_MAX_OPEN_FILES]
+    others = checked(read_tables(store, [path for path in paths if path not in in_order]), checkpoint)
+    write_sorted(others, sink, checkpoint, [read_tables(store, [path]) for path in in_order])
 
 
 def read_tables(
@@ -49,13 +57,15 @@ def read_tables(
     for path in paths:
         try:
             with store.filesystem.open_input_file(path) as source:
-                file = pq.ParquetFile(source, pre_buffer=False, buffer_size=256 << 10)
+                # On S3, every column of a small file would otherwise be a request of its own.
+                content = pa.BufferReader(source.read_buffer()) if source.size() <= _READ_WHOLE_BYTES else source
+                file = pq.ParquetFile(content, pre_buffer=False, buffer_size=256 << 10)
                 if file.schema_arrow.names != schema.names:  # a rewrite would lose the columns we do not know
                     raise ValueError("its columns are not the store's")
                 for batch in file.iter_batches(
-                    8192 if columns is None else 1 << 17, columns=columns, use_threads=False
+                    _BATCH_ROWS if columns is None else 1 << 17, columns=columns, use_threads=False
                 ):
-                    yield pa.table(batch).cast(wanted)
+                    yield pa.Table.from_batches([batch if batch.schema == wanted else batch.cast(wanted)])
         except FileNotFoundError:
             raise
         except (OSError, ValueError, pa.ArrowNotImplementedError) as error:
@@ -70,14 +80,22 @@ def checked(tables: Iterable[pa.Table], checkpoint: Callable[[], None]) -> Itera
         yield table
 
 
-def write_sorted(tables: Iterable[pa.Table], sink: IO[bytes], checkpoint: Callable[[], None]) -> None:
+def write_sorted(
+    tables: Iterable[pa.Table],
+    sink: IO[bytes],
+    checkpoint: Callable[[], None],
+    in_order: Sequence[Iterator[pa.Table]] = (),
+) -> None:
+    """Each of `in_order` is already sorted and free of duplicates, and so needs no spilling."""
     with contextlib.ExitStack() as files:
-        pieces = [_spill([_sorted(piece)], files) for piece in gathered(tables, PIECE_BYTES)]
+        pieces = [_spilled([_sorted(piece)], files) for piece in gathered(tables, PIECE_BYTES)]
         while len(pieces) > _MAX_OPEN_PIECES:
             count = min(_MAX_OPEN_PIECES, len(pieces) - _MAX_OPEN_PIECES + 1)
-            pieces = [*pieces[count:], _spill(checked(_interleaved(pieces[:count]), checkpoint), files)]
+            pieces = [*pieces[count:], _spilled(checked(_interleaved(pieces[:count]), checkpoint), files)]
         with pq.ParquetWriter(sink, SPANS, **SPAN_WRITE_OPTIONS) as writer:
-            for group in gathered(checked(_interleaved(pieces), checkpoint), _MAX_ROW_GROUP_BYTES, ROW_GROUP_ROWS):
+            for group in gathered(
+                checked(_interleaved([*pieces, *in_order]), checkpoint), _MAX_ROW_GROUP_BYTES, ROW_GROUP_ROWS
+            ):
                 writer.write_table(group, row_group_size=ROW_GROUP_ROWS)
                 del group  # or it would live on beside the next
 
@@ -87,7 +105,8 @@ def gathered(tables: Iterable[pa.Table], max_bytes: int, max_rows: int = 1 << 62
     size = rows = 0
     for table in tables:
         while len(table):
-            taken, table = table.slice(0, max_rows - rows), table.slice(min(len(table), max_rows - rows))
+            room = min(len(table), max_rows - rows)
+            taken, table = table.slice(0, room), table.slice(room)
             held.append(taken)
             size, rows = size + taken.nbytes, rows + len(taken)
             if size >= max_bytes or rows >= max_rows:
@@ -109,46 +128,51 @@ def _sorted(table: pa.Table) -> pa.Table:
     return table.take(order.filter(pa.concat_arrays([pa.array([True]), differs])))
 
 
-def _spill(tables: Iterable[pa.Table], files: contextlib.ExitStack) -> IO[bytes]:
+def _spilled(tables: Iterable[pa.Table], files: contextlib.ExitStack) -> Iterator[pa.Table]:
+    """Writes the tables out now, and reads them back when asked."""
     # The file has no name, so not even SIGKILL leaves it behind.
     file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with pa.ipc.new_stream(file, SPANS, options=options) as writer:
+    with pa.ipc.new_stream(file, SPANS, options=pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)) as writer:
         for table in tables:
-            writer.write_table(table, max_chunksize=_SPILLED_BATCH_ROWS)
-    file.seek(0)
-    return file
+            writer.write_table(table, max_chunksize=_BATCH_ROWS)
+    return _read_back(file)
+
+
+def _read_back(file: IO[bytes]) -> Iterator[pa.Table]:
+    with file:
+        file.seek(0)
+        for batch in pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False)):
+            yield pa.Table.from_batches([batch])
 
 
 class _Cursor:
     """The next rows of one sorted piece."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._batches = iter(pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False)))
-        self.rows = SPANS.empty_table()
+    def __init__(self, piece: Iterator[pa.Table]) -> None:
+        self._piece = piece
+        self._rows = SPANS.empty_table()
+        self._keys: list[pa.ChunkedArray] = []
 
     def fill(self) -> bool:
-        while len(self.rows) < _SPILLED_BATCH_ROWS and not self._file.closed:
-            if (batch := next(self._batches, None)) is None:
-                self._file.close()
-            else:
-                self.rows = pa.concat_tables([self.rows, pa.table(batch)])
-        return len(self.rows) > 0
+        while len(self._rows) < _BATCH_ROWS // 2 and (more := next(self._piece, None)) is not None:
+            self._rows = pa.concat_tables([self._rows, more]) if len(self._rows) else more
+        self._keys = [self._rows[name] for name, _ in ORDER[:3]]
+        return len(self._rows) > 0
 
-    def key(self, index: int) -> tuple[int, ...]:
-        return tuple(self.rows[name][index].as_py() for name, _ in ORDER[:3])
+    def key(self, index: int) -> list[int]:
+        return [column[index].as_py() for column in self._keys]
 
-    def take_through(self, bound: tuple[int, ...]) -> pa.Table:
-        count = bisect.bisect_right(range(len(self.rows)), bound, key=self.key)
-        taken, self.rows = self.rows.slice(0, count), self.rows.slice(count)
+    def take_through(self, bound: list[int]) -> pa.Table:
+        size = len(self._rows)
+        count = size if self.key(-1) <= bound else bisect.bisect_right(range(size), bound, key=self.key)
+        taken, self._rows = self._rows.slice(0, count), self._rows.slice(count)
         return taken
 
 
-def _interleaved(pieces: Sequence[IO[bytes]]) -> Iterator[pa.Table]:
+def _interleaved(pieces: Sequence[Iterator[pa.Table]]) -> Iterator[pa.Table]:
     cursors = [_Cursor(piece) for piece in pieces]
     while cursors := [cursor for cursor in cursors if cursor.fill()]:
         # No piece has an unread row at or below this, so all copies of a span meet in the same step.
-        bound = min(cursor.key(len(cursor.rows) - 1) for cursor in cursors)
+        bound = min(cursor.key(-1) for cursor in cursors)
         taken = pa.concat_tables([cursor.take_through(bound) for cursor in cursors])
         yield taken if len(cursors) == 1 else _sorted(taken)

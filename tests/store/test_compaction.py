@@ -52,7 +52,7 @@ def test_a_day_becomes_one_sorted_file_with_the_latest_of_each_span(store, monke
     monkeypatch.setattr(merging, "ROW_GROUP_ROWS", 200)
     if spilled:
         monkeypatch.setattr(merging, "PIECE_BYTES", 1)
-        monkeypatch.setattr(merging, "_SPILLED_BATCH_ROWS", 16)
+        monkeypatch.setattr(merging, "_BATCH_ROWS", 16)
         monkeypatch.setattr(merging, "_MAX_OPEN_PIECES", 3)
     chance, latest = random.Random(1), {}
     for number in range(10):
@@ -72,6 +72,23 @@ def test_a_day_becomes_one_sorted_file_with_the_latest_of_each_span(store, monke
     assert [metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)][:-1] == [200] * (len(kept) // 200)
     assert file.first_s <= TODAY * 86_400 < file.last_s
     assert compact(store) == compaction.Progress()
+
+
+def test_merged_files_merge_again_with_each_other_and_with_late_copies(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(merging, "_BATCH_ROWS", 8)
+    for number in range(6):
+        other = Store(tmp_path / str(number))
+        write(other, *(row(span % 7 + 1, span, turn=number) for span in range(10 * number + 1, 10 * number + 31)))
+        compact(other)
+        store.copy_from(other)
+    write(store, row(2, 1, turn=9))
+    compact(store)
+    rows = rows_in(store)
+    assert rows == sorted(rows, key=lambda row: (row["trace_key"], row["start_ns"]))
+    assert sorted((row["span_id"], row["turn"]) for row in rows) == [
+        (1, 9),
+        *((span, min(5, (span - 1) // 10)) for span in range(2, 81)),
+    ]
 
 
 def test_equal_ids_with_another_start_are_another_span_and_days_stay_apart(store):

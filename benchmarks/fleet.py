@@ -23,6 +23,7 @@ from pathlib import Path
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from otel_stall.store.folder import ROW_GROUP_ROWS, SPAN_WRITE_OPTIONS, Store
@@ -34,7 +35,7 @@ _FIRST_NS = (FIRST_DAY - datetime.date(1970, 1, 1)).days * DAY_NS
 _RUNS_AT_ONCE = 20_000
 
 _MACROS = """
-CREATE MACRO bits(a, b) AS CAST(hash(a, b) >> 1 AS BIGINT) * CASE WHEN hash(b, a) % 2 = 0 THEN 1 ELSE -1 END;
+CREATE MACRO bits(a, b) AS CAST(CAST(hash(hash(a, b)) AS HUGEINT) - 9223372036854775808 AS BIGINT);
 CREATE MACRO below(a, b, limit_) AS CAST((hash(hash(a, b)) >> 8) % limit_ AS BIGINT);
 """
 
@@ -74,7 +75,8 @@ WITH scopes AS (
     SELECT *, run_key AS scope_key, 'agent-' || agent_number AS agent, all_calls - delegated AS calls, delegated AS skip
     FROM chosen
     UNION ALL
-    SELECT * REPLACE ('healthy' AS habit), bits(n, 'sub-agent'), 'researcher', delegated, 0 FROM chosen WHERE delegated > 0
+    SELECT * REPLACE ('healthy' AS habit), bits(n, 'sub-agent'), 'researcher', delegated, 0
+    FROM chosen WHERE delegated > 0
 ),
 
 timed_scopes AS (
@@ -181,6 +183,7 @@ ORDER BY trace_key, start_ns, span_id
 def write_fleet(store: Store, runs: int, days: int = 30, unstamped: float = 0.0) -> None:
     """`unstamped` is the share of runs that no guard saw, and whose spans SQL has to place."""
     with duckdb.connect() as db:
+        db.execute("SET enable_progress_bar = false")
         db.execute(_MACROS)
         db.execute(_RUNS.format(first_ns=_FIRST_NS, span_ns=days * DAY_NS, runs=runs, unstamped=unstamped))
         for day in range(_FIRST_NS // DAY_NS, _FIRST_NS // DAY_NS + days + 1):
@@ -198,7 +201,9 @@ def _write_day(db: duckdb.DuckDBPyConnection, store: Store, day: int) -> None:
         f"""CREATE OR REPLACE TABLE of_day AS SELECT *, run_start_ns + all_calls * step_ns AS run_end_ns FROM runs
         WHERE run_start_ns < {ends_ns} AND run_end_ns - step_ns > {begins_ns} ORDER BY trace_key"""
     )
-    [(runs, first_ns, last_ns)] = db.execute("SELECT count(*), min(run_start_ns), max(run_end_ns) FROM of_day").fetchall()
+    [(runs, first_ns, last_ns)] = db.execute(
+        "SELECT count(*), min(run_start_ns), max(run_end_ns) FROM of_day"
+    ).fetchall()
     if not runs:
         return
     copies = []
@@ -213,7 +218,8 @@ def _write_day(db: duckdb.DuckDBPyConnection, store: Store, day: int) -> None:
             table = _as_spans(db.sql(_ROWS.replace("$day", str(day))).to_arrow_table())
             writer.write_table(table, row_group_size=ROW_GROUP_ROWS)
             copies.append(table.take(list(range(0, len(table), 1000))))
-    store.write_spans(pa.concat_tables(copies))
+    resent = pa.concat_tables(copies)
+    store.write_spans(resent.drop("ingested_ns").append_column("ingested_ns", pc.add(resent["ingested_ns"], 10**10)))
 
 
 def _as_spans(table: pa.Table) -> pa.Table:

@@ -55,3 +55,16 @@ def required(names: Collection[str], *, through_tables: bool) -> list[str]:
         if definition.name in wanted and (through_tables or not definition.is_table):
             wanted |= definition.reads
     return [name for name in (*SOURCES, *definitions()) if name in wanted]
+
+
+@functools.cache
+def offered() -> list[str]:
+    """What the last views read. The other tables are steps on the way to these."""
+    read = {name for definition in definitions().values() for name in definition.reads}
+    return required({*definitions()} - read, through_tables=False)
+
+
+@functools.cache
+def before_runs() -> frozenset[str]:
+    """What comes before `members`. There a span may have no run yet, and need any span of its trace to find one."""
+    return frozenset(required(definitions()["members"].reads, through_tables=True))

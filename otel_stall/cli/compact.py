@@ -5,7 +5,7 @@ import datetime
 import click
 
 from otel_stall.cli.durations import Duration, retain_option
-from otel_stall.cli.options import store_option
+from otel_stall.cli.options import engine_option, store_option
 from otel_stall.errors import InputError
 
 
@@ -19,7 +19,8 @@ from otel_stall.errors import InputError
     show_default=True,
     help="How long replaced files stay for the queries that are reading them. 0 if none are running.",
 )
-def command(store: str, retain: datetime.timedelta | None, grace: datetime.timedelta) -> None:
+@engine_option
+def command(store: str, retain: datetime.timedelta | None, grace: datetime.timedelta, engine: str) -> None:
     """Merge a store's small files, drop duplicate spans, and delete old traces.
 
     It is safe while others write, query or compact, and may be killed at any time.
@@ -28,13 +29,14 @@ def command(store: str, retain: datetime.timedelta | None, grace: datetime.timed
     Example:
       otel-stall compact --store stalls --retain 90d
     """
+    from otel_stall.analysis.engine import merge_on
     from otel_stall.store.compaction import Compactor
     from otel_stall.store.folder import Store
 
     target = Store(store)
     if not target.check_format():
         raise InputError(f"{store}: there is no store here; check --store")
-    progress = Compactor(target, grace.total_seconds(), retain).run_to_end(
+    progress = Compactor(target, grace.total_seconds(), retain, merge_on(engine)).run_to_end(
         lambda seconds: click.echo(f"Waiting {seconds:.0f} s for running queries before removing files", err=True)
     )
     click.echo(

@@ -40,7 +40,7 @@ class Bucket:
         self.root = found[1] + found[2]
         self._location = location
         self._name = found[1]
-        self._options = _options()
+        self._options = client_options()
         self._client: tuple[int, pyarrow.fs.S3FileSystem] | None = None
 
     @property
@@ -91,7 +91,7 @@ class Bucket:
             raise OSError(f"{self._location}: {advice} ({error})") from None
 
 
-def _options() -> dict[str, Any]:
+def client_options() -> dict[str, Any]:
     options: dict[str, Any] = {
         "connect_timeout": _CONNECT_TIMEOUT_S,
         "request_timeout": _SILENCE_TIMEOUT_S,

@@ -1,20 +1,32 @@
--- One row per span, with keys for itself and its parent that hold across traces.
--- A seeded program repeats its ids. Each time that its root comes up again, a new tree begins.
-CREATE OR REPLACE TEMP VIEW nodes AS
-WITH repeated_roots AS (
-    SELECT
-        trace_key AS repeated_key,
-        start_ns AS from_ns,
-        lead(start_ns, 1, 9223372036854775807) OVER (PARTITION BY trace_key ORDER BY start_ns) AS until_ns
-    FROM spans
-    WHERE parent_id IS NULL
-    QUALIFY count(*) OVER (PARTITION BY trace_key, span_id) > 1
+-- One row per trace that has an unstamped call, model call or agent. No other trace needs placing.
+CREATE OR REPLACE TEMP TABLE loose_traces AS
+SELECT DISTINCT trace_key FROM stored_spans WHERE origin IS NULL AND role IN ('tool', 'model', 'agent');
+
+-- One row per time that a seeded program, which repeats its ids, began one of those traces anew.
+CREATE OR REPLACE TEMP TABLE repeated_roots AS
+WITH roots AS (
+    SELECT trace_key, span_id, start_ns FROM spans SEMI JOIN loose_traces USING (trace_key) WHERE parent_id IS NULL
 ),
 
-rooted AS (
-    SELECT spans.*, xor(trace_key, coalesce(from_ns, 0)) AS tree
+repeated AS (
+    SELECT trace_key, span_id FROM roots GROUP BY trace_key, span_id HAVING count(*) > 1
+)
+
+SELECT
+    trace_key,
+    start_ns AS from_ns,
+    lead(start_ns, 1, 9223372036854775807) OVER (PARTITION BY trace_key ORDER BY start_ns) AS until_ns
+FROM roots SEMI JOIN (SELECT trace_key FROM repeated) AS reseeded USING (trace_key)
+QUALIFY count(*) OVER (PARTITION BY trace_key, span_id) > 1;
+
+-- One row per span of those traces, with keys for itself and its parent that hold across traces.
+CREATE OR REPLACE TEMP VIEW nodes AS
+WITH rooted AS (
+    SELECT spans.*, xor(spans.trace_key, coalesce(from_ns, 0)) AS tree
     FROM spans
-    LEFT JOIN repeated_roots ON repeated_key = trace_key AND start_ns >= from_ns AND start_ns < until_ns
+    SEMI JOIN loose_traces ON loose_traces.trace_key = spans.trace_key
+    LEFT JOIN repeated_roots
+        ON repeated_roots.trace_key = spans.trace_key AND start_ns >= from_ns AND start_ns < until_ns
 )
 
 SELECT *, xor(tree, span_id) AS node, xor(tree, parent_id) AS parent, start_ns + duration_ns AS end_ns FROM rooted;
@@ -23,11 +35,12 @@ SELECT *, xor(tree, span_id) AS node, xor(tree, parent_id) AS parent, start_ns +
 CREATE OR REPLACE TEMP TABLE unplaced AS
 SELECT * FROM nodes WHERE origin IS NULL AND role IN ('tool', 'model', 'agent');
 
--- One row per span that may be an ancestor of those.
+-- One row per span that may be an ancestor of those. Were an id there twice, each level would double the ancestry.
 CREATE OR REPLACE TEMP TABLE forebears AS
 SELECT node, parent, role, origin, run_key, agent, tool, input_tokens, answer, max_stalls, window_turns
 FROM nodes
-SEMI JOIN (SELECT parent AS node FROM nodes SEMI JOIN unplaced USING (trace_key)) AS parents USING (node);
+SEMI JOIN (SELECT parent AS node FROM nodes SEMI JOIN unplaced USING (trace_key)) AS parents USING (node)
+QUALIFY row_number() OVER (PARTITION BY node ORDER BY start_ns) = 1;
 
 -- One row per parent of an unplaced span, with what its ancestors say, up to 32 levels.
 CREATE OR REPLACE TEMP TABLE lineage AS

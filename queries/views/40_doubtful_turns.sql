@@ -1,19 +1,20 @@
 -- One row per turn that cannot be judged, because a span in or beside it is missing. The rule takes it for fresh.
 -- A live scope numbers its calls and turns. Its own span, and a verdict's, carry the numbers that would have come next.
 CREATE OR REPLACE TEMP TABLE doubtful_turns AS
-WITH numbered AS (
+WITH gapped_scopes AS (
+    SELECT scope_key, coalesce(max(CASE WHEN role = 'tool' THEN last_seq END), 0) AS last_call_seq
+    FROM scope_totals
+    WHERE numbered > 0 AND origin IN ('guard', 'adapter', 'processor')
+    GROUP BY scope_key
+    HAVING max(last_seq) <> sum(CASE WHEN role = 'tool' THEN numbered ELSE 0 END) + 1
+        OR max(last_seq) > coalesce(max(CASE WHEN role <> 'tool' THEN last_seq END), 0)
+        OR max(last_seq) = max(CASE WHEN role = 'tool' THEN last_seq END)
+),
+
+numbered AS (
     SELECT run_key, scope_key, turn, seq, role = 'tool' AS is_call
     FROM members
     WHERE seq IS NOT NULL AND origin IN ('guard', 'adapter', 'processor')
-),
-
-gapped_scopes AS (
-    SELECT scope_key, coalesce(max(CASE WHEN is_call THEN seq END), 0) AS last_seq
-    FROM numbered
-    GROUP BY scope_key
-    HAVING max(seq) <> count(CASE WHEN is_call THEN 1 END) + 1
-        OR max(seq) > coalesce(max(CASE WHEN NOT is_call THEN seq END), 0)
-        OR max(seq) = max(CASE WHEN is_call THEN seq END)
 ),
 
 neighbours AS (
@@ -23,7 +24,7 @@ neighbours AS (
         seq - lag(seq, 1, 0) OVER in_order - 1 AS calls_lost,
         lead(seq) OVER in_order IS NULL AS is_last
     FROM numbered JOIN gapped_scopes USING (scope_key)
-    WHERE is_call OR seq > last_seq
+    WHERE is_call OR seq > last_call_seq
     WINDOW in_order AS (PARTITION BY scope_key ORDER BY seq)
 ),
 

@@ -6,31 +6,46 @@ WITH totals AS (
         min(trace_key) AS trace_key,
         min(start_ns) AS start_ns,
         max(end_ns) AS end_ns,
-        count(CASE WHEN role = 'tool' THEN 1 END) AS calls,
-        count(CASE WHEN role = 'tool' AND turn IS NOT NULL AND evidence = 'none' AND NOT only_sleeps THEN 1 END)
-            AS blind_calls,
+        CAST(sum(CASE WHEN role = 'tool' THEN spans ELSE 0 END) AS BIGINT) AS calls,
+        CAST(sum(CASE WHEN role = 'tool' THEN blind ELSE 0 END) AS BIGINT) AS blind_calls,
         CAST(sum(CASE WHEN role <> 'agent' THEN input_tokens END) AS BIGINT) AS input_tokens,
         CAST(sum(CASE WHEN role <> 'agent' THEN output_tokens END) AS BIGINT) AS output_tokens,
-        min(trace_id) AS trace_id,
         min(service) AS service,
         min(version) AS version,
-        min(run_id) AS run_id,
         min_by(agent, CASE WHEN agent IS NOT NULL THEN start_ns END) AS agent,
         min_by(model, CASE WHEN model IS NOT NULL THEN start_ns END) AS model,
         min(max_stalls) AS max_stalls,
         min(nudge_at) AS nudge_at,
         coalesce(bool_or(haltable), false) AS haltable,
         coalesce(bool_or(halted), false) AS halted,
-        coalesce(bool_or(origin IN ('guard', 'adapter', 'processor')), false) AS live,
-        min_by(reason, CASE WHEN role = 'verdict' THEN start_ns END) AS live_stall_reason
-    FROM members
+        coalesce(bool_or(origin IN ('guard', 'adapter', 'processor')), false) AS live
+    FROM scope_totals
     GROUP BY run_key
 ),
 
 own_spans AS (
-    SELECT * FROM members
+    SELECT
+        run_key, trace_id, run_id, service, version, agent, model, labels, input_tokens, output_tokens,
+        reason, outcome, max_stalls
+    FROM members
     WHERE role = 'agent' AND scope_key = run_key
     QUALIFY row_number() OVER (PARTITION BY run_key ORDER BY start_ns, span_id) = 1
+),
+
+-- Where a run's own span is missing or has no id, any of its spans may tell.
+unnamed AS (
+    SELECT run_key FROM totals
+    ANTI JOIN (SELECT run_key FROM own_spans WHERE run_id IS NOT NULL) AS named USING (run_key)
+),
+
+ids AS (
+    SELECT run_key, min(trace_id) AS trace_id, min(run_id) AS run_id
+    FROM members SEMI JOIN unnamed USING (run_key)
+    GROUP BY run_key
+),
+
+live_stalls AS (
+    SELECT run_key, min_by(reason, start_ns) AS reason FROM members WHERE role = 'verdict' GROUP BY run_key
 ),
 
 peaks AS (
@@ -54,8 +69,8 @@ trace_outcomes AS (
 SELECT
     totals.run_key,
     totals.trace_key,
-    totals.trace_id,
-    coalesce(own.run_id, totals.run_id, totals.trace_id) AS run_id,
+    coalesce(own.trace_id, ids.trace_id) AS trace_id,
+    coalesce(own.run_id, ids.run_id, ids.trace_id) AS run_id,
     coalesce(own.service, totals.service) AS service,
     coalesce(own.version, totals.version) AS version,
     coalesce(own.agent, totals.agent) AS agent,
@@ -84,10 +99,12 @@ SELECT
     totals.haltable,
     totals.halted,
     totals.live,
-    totals.live_stall_reason,
+    live_stalls.reason AS live_stall_reason,
     own.run_key IS NOT NULL AND doubted.run_key IS NULL AS complete
 FROM totals
 LEFT JOIN own_spans AS own ON own.run_key = totals.run_key
+LEFT JOIN ids ON ids.run_key = totals.run_key
+LEFT JOIN live_stalls ON live_stalls.run_key = totals.run_key
 LEFT JOIN peaks ON peaks.run_key = totals.run_key
 LEFT JOIN first_stops ON first_stops.run_key = totals.run_key
 LEFT JOIN trace_outcomes ON trace_outcomes.trace_key = totals.trace_key

@@ -3,10 +3,9 @@
 CREATE OR REPLACE TEMP TABLE run_agents AS
 SELECT
     run_key, agent,
-    count(CASE WHEN role = 'tool' THEN 1 END) AS calls,
-    count(CASE WHEN role = 'tool' AND turn IS NOT NULL AND evidence = 'none' AND NOT only_sleeps THEN 1 END)
-        AS blind_calls,
+    CAST(sum(CASE WHEN role = 'tool' THEN spans ELSE 0 END) AS BIGINT) AS calls,
+    CAST(sum(CASE WHEN role = 'tool' THEN blind ELSE 0 END) AS BIGINT) AS blind_calls,
     min(nudge_at) AS nudge_at
-FROM members
+FROM scope_totals
 WHERE role = 'tool' OR (role = 'agent' AND agent IS NOT NULL)
 GROUP BY run_key, agent;

@@ -6,10 +6,16 @@ WITH stuck_turns AS (
     SELECT scope_key, turn FROM verdicts WHERE status <> 'fresh' OR stalls > 0
 ),
 
+-- The last turn that made progress is the scope's last, or comes just before one that did not.
+contenders AS (
+    SELECT scope_key, last_turn AS turn FROM scope_totals WHERE role = 'tool'
+    UNION ALL
+    SELECT scope_key, turn - 1 FROM stuck_turns
+),
+
 progress AS (
     SELECT scope_key, max(turn) AS last_turn
-    FROM steps
-    SEMI JOIN stops USING (scope_key)
+    FROM contenders
     ANTI JOIN stuck_turns USING (scope_key, turn)
     GROUP BY scope_key
 )

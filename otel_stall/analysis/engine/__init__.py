@@ -1,13 +1,42 @@
 """Run SQL over a store's views, on DuckDB or on Spark."""
 
+import functools
+import importlib
+import re
+from types import ModuleType
+
 from otel_stall.analysis.engine.base import Engine
 from otel_stall.analysis.engine.duck import DuckEngine
 from otel_stall.analysis.engine.selection import Selection
+from otel_stall.errors import InputError
 from otel_stall.store.folder import Store
+from otel_stall.store.merging import Merge
 
-__all__ = ["Engine", "Selection", "open_engine"]
+__all__ = ["Engine", "Selection", "merge_on", "open_engine"]
+
+_SPARK = re.compile(r"spark|yarn|local(\[.+\])?|(spark|sc|k8s)://.+")
 
 
 def open_engine(store: Store, selection: Selection | None = None, engine: str = "duckdb") -> Engine:
     """`engine` is "duckdb", "spark", or the address of a Spark master or Spark Connect server."""
-    return DuckEngine(store, selection or Selection())
+    if engine == "duckdb":
+        return DuckEngine(store, selection or Selection())
+    opened: Engine = _spark(engine).SparkEngine(store, selection or Selection(), engine)
+    return opened
+
+
+def merge_on(engine: str) -> Merge | None:
+    """How compaction merges files on an engine. `None` is its own way, on this machine."""
+    if engine == "duckdb":
+        return None
+    spark = _spark(engine)
+    return functools.partial(spark.merge_files, spark.spark_session.connect(engine))
+
+
+def _spark(engine: str) -> ModuleType:
+    if not _SPARK.fullmatch(engine):
+        raise InputError(f"--engine {engine}: choose duckdb, spark, spark://HOST:PORT or sc://HOST:PORT")
+    try:
+        return importlib.import_module("otel_stall.analysis.engine.spark")
+    except ImportError as error:
+        raise InputError(f"--engine {engine} needs {error.name}: pip install 'otel-stall[spark]'") from None

@@ -2,16 +2,19 @@
 
 import contextlib
 import difflib
+import functools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
+import duckdb
 import pyarrow as pa
 
-from otel_stall.analysis.catalog import SOURCES, definitions, required
+from otel_stall.analysis.catalog import SOURCES, before_runs, definitions, offered, required
 from otel_stall.analysis.engine.listing import Listing
 from otel_stall.analysis.engine.selection import Selection
+from otel_stall.analysis.engine.session import literal
 from otel_stall.errors import InputError
 from otel_stall.store.folder import Store
 
@@ -56,9 +59,7 @@ class Engine(ABC):
         `tables` are small tables that it may name, as parameters. Each stands in for a view of the same name.
         """
         given = tables or {}
-        # A word that only looks like a view's name costs some work, and never changes an answer.
-        words = set(re.findall(r"\w+", sql.lower()))
-        names = {*SOURCES, *definitions()} if words & _ASKS_FOR_THE_CATALOG else words
+        names = _names_in(sql)
 
         def answer() -> pa.Table:
             self._forget(given)
@@ -160,10 +161,8 @@ class Engine(ABC):
 
     def _selected_rows(self, name: str) -> str:
         if self._narrowed:
-            # Before `members`, a span that is not stamped has no run, and may need any span of its trace to find one.
-            before_members = name != "members" and name in required(["members"], through_tables=True)
             columns = self._columns(f"all_{name}")
-            for key in ("trace_key", "run_key") if before_members else ("run_key", "trace_key"):
+            for key in ("trace_key", "run_key") if name in before_runs() else ("run_key", "trace_key"):
                 if key in columns:
                     return f"SELECT * FROM all_{name} SEMI JOIN selected_runs USING ({key})"
         return f"SELECT * FROM all_{name}"
@@ -205,6 +204,23 @@ class Engine(ABC):
             f"{name!r} is not a column of `runs`, nor a label of any of these runs; "
             + (f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join([*columns, *labels[:40]])}")
         )
+
+
+@functools.lru_cache(maxsize=256)
+def _names_in(sql: str) -> frozenset[str]:
+    """The tables that some SQL may read. One too many costs some work, and never changes an answer."""
+    try:
+        sql.encode()
+    except UnicodeError:
+        raise InputError("the SQL is not valid UTF-8") from None
+    words = frozenset(re.findall(r"\w+", sql.lower()))
+    if words & _ASKS_FOR_THE_CATALOG:
+        return words.union(offered())
+    with duckdb.cursor() as parser:
+        tree = parser.sql(f"SELECT json_serialize_sql({literal(sql)})").fetchall()[0][0]
+    if not tree.startswith('{"error":false') or '"TABLE_FUNCTION"' in tree or '"SHOW_REF"' in tree:
+        return words
+    return frozenset(re.findall(r'"table_name":"(\w+)"', tree.lower()))
 
 
 def _text_table(name: str, text: str) -> pa.Table:

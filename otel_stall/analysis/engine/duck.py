@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 import duckdb
 import pyarrow as pa
 
-from otel_stall.analysis.catalog import SOURCES
+from otel_stall.analysis.catalog import before_runs
 from otel_stall.analysis.engine.base import Engine
 from otel_stall.analysis.engine.listing import extent_query
 from otel_stall.analysis.engine.selection import Selection
@@ -22,6 +22,7 @@ from otel_stall.store.schema import OUTCOMES
 
 SMALL_BYTES = 2 << 20
 """A store under this is read into memory at once, and gets no slices and no cache."""
+FEW_WEIGHT = 50_000
 
 
 class DuckEngine(Engine):
@@ -33,6 +34,7 @@ class DuckEngine(Engine):
         self._session = Session.connect(f"{self._scratch}/spill")
         self._session.execute("CREATE SCHEMA engine")
         self._slicer: Slicer | None = None
+        self._few: bool | None = None
         super().__init__(store, selection)
 
     def close(self) -> None:
@@ -40,50 +42,71 @@ class DuckEngine(Engine):
         self._remove_scratch()
 
     def _start(self) -> None:
-        self._provided: set[str] = set()
         listing, period = self._listing, self._selection.period_ns
         days = set(listing.days) if period is None or listing.days_of(period) else set()
-        self._slicer = None
+        self._slicer, self._has_outcomes = None, False
         if days and sum(file.size_bytes for file in listing.files(days)) >= SMALL_BYTES:
-            self._slicer = Slicer(self._session, self._store, listing, self._selection, self._scratch)
-            days = self._slicer.days
+            slicer = Slicer(self._session, self._store, listing, self._selection, self._scratch)
+            if slicer.has_traces():
+                self._slicer = slicer
+                return
+            days = set()
         elif period is not None:
             days = listing.days_in_reach(period, functools.partial(self._extent_ns, period))
-        if self._slicer is None or not self._slicer.has_traces():
-            self._slicer = None
-            self._builder = self._session.sibling()
-            self._hold(self._builder, "stored_spans", self._spans(self._builder, days))
-            self._builder.execute("CREATE TEMP VIEW stored_spans AS SELECT * FROM engine.stored_spans")
+        self._load(days)
+
+    def _select(self) -> None:
+        self._few = None
+        super()._select()
+        self._few = None
 
     def _extent_ns(self, period: range, days: Collection[datetime.date]) -> tuple[int, int]:
-        [(first_ns, last_ns)] = self._session.rows(extent_query(f"({self._spans(self._session, days)})", period))
+        [(first_ns, last_ns)] = self._session.rows(extent_query(f"({self._spans(days)})", period))
         return first_ns, last_ns
 
-    def _spans(self, session: Session, days: Collection[datetime.date]) -> str:
-        scan = session.scan(self._store, [file.path for file in self._listing.files(days)])
+    def _spans(self, days: Collection[datetime.date]) -> str:
+        scan = self._session.scan(self._store, [file.path for file in self._listing.files(days)])
         return f"SELECT {judged_at(self._selection.max_stalls)} FROM {scan}"
 
-    def _provide(self, names: Collection[str]) -> None:
-        tables = [name for name in names if name not in SOURCES and name not in self._provided]
-        if self._slicer is not None:
-            for name, scan in self._slicer.scans(tables).items():
-                self._create(f"all_{name}", f"SELECT * FROM {scan}")
-        else:
-            self._builder.build(tables)
-            for name in tables:
-                self._hold(self._builder, name, f"SELECT * FROM {name}")
-        self._provided.update(tables)
-        if "stored_outcomes" in names and "stored_outcomes" not in self._provided:
-            scan = self._session.scan(self._store, self._listing.outcomes, OUTCOMES)
-            self._hold(self._session, "stored_outcomes", f"SELECT * FROM {scan}")
-            self._provided.add("stored_outcomes")
-        if "stored_spans" in names and self._slicer is not None:
-            days = self._slicer.days_of("selected_runs") if self._narrowed else self._slicer.days
-            self._create("all_stored_spans", self._spans(self._session, days))
+    def _load(self, days: Collection[datetime.date], condition: str = "") -> None:
+        """Read a few spans into memory, for a session of their own to build tables from."""
+        self._session.execute(f"CREATE OR REPLACE TABLE engine.stored_spans AS {self._spans(days)} {condition}")
+        self._builder = self._session.sibling()
+        self._builder.execute("CREATE TEMP VIEW stored_spans AS SELECT * FROM engine.stored_spans")
+        self._held = {"stored_spans"}
 
-    def _hold(self, session: Session, name: str, select: str) -> None:
-        session.execute(f"CREATE OR REPLACE TABLE engine.{name} AS {select}")
-        self._create(f"all_{name}", f"SELECT * FROM engine.{name}")
+    def _provide(self, names: Collection[str]) -> None:
+        if "stored_outcomes" in names and not self._has_outcomes:
+            scan = self._session.scan(self._store, self._listing.outcomes, OUTCOMES)
+            self._session.execute(f"CREATE OR REPLACE TABLE engine.stored_outcomes AS SELECT * FROM {scan}")
+            self._create("all_stored_outcomes", "SELECT * FROM engine.stored_outcomes")
+            self._has_outcomes = True
+        left = set(names) - {"stored_outcomes"}
+        if self._slicer is not None:
+            of_spans = left & before_runs()
+            in_memory = of_spans if of_spans and self._spans_are_few(self._slicer) else set()
+            for name, scan in self._slicer.scans(left - in_memory - {"stored_spans"}).items():
+                self._create(f"all_{name}", f"SELECT * FROM {scan}")
+            left = in_memory
+        for name in left:
+            if name not in self._held:
+                self._builder.build([name])
+                self._builder.execute(f"CREATE OR REPLACE TABLE engine.{name} AS SELECT * FROM {name}")
+                self._held.add(name)
+            rows = "true" if self._builder.sizes.get(name, 1) else "false"
+            self._create(f"all_{name}", f"SELECT * FROM engine.{name} WHERE {rows}")
+
+    def _spans_are_few(self, slicer: Slicer) -> bool:
+        """Load the selected traces if they are few. If not, leave them in their files, which a view then reads."""
+        if self._few is None:
+            weights = slicer.weights_of("selected_runs") if self._narrowed else None
+            self._few = weights is not None and sum(weights.values()) <= FEW_WEIGHT
+            days = slicer.days if weights is None else weights
+            if self._few:
+                self._load(days, "SEMI JOIN selected_runs USING (trace_key)")
+            else:
+                self._create("all_stored_spans", self._spans(days))
+        return self._few
 
     def _create(self, name: str, select: str, *, is_table: bool = False) -> None:
         self._session.execute(f"CREATE OR REPLACE TEMP {'TABLE' if is_table else 'VIEW'} {name} AS {select}")
@@ -95,7 +118,7 @@ class DuckEngine(Engine):
         return self._session.table(sql)
 
     def _columns(self, name: str) -> list[str]:
-        return [row[0] for row in self._session.rows(f"DESCRIBE {name}")]
+        return self._session.columns(name)
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, duckdb.OutOfMemoryException):

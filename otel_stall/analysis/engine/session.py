@@ -5,7 +5,7 @@ import glob
 import itertools
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
@@ -26,7 +26,10 @@ class Session:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
+        connection.execute("SET enable_progress_bar = false")  # it would go to standard output
         self._built: set[str] = set()
+        self.sizes: dict[str, int] = {}
+        """The rows of each table that this session has built."""
 
     @classmethod
     def connect(cls, spill_folder: str) -> Self:
@@ -43,7 +46,7 @@ class Session:
         except duckdb.Error:
             raise InputError(f"{MEMORY_VARIABLE}: {limit!r} is not an amount of memory, such as 4GB") from None
         session.execute("SET GLOBAL TimeZone = 'UTC'")
-        # DuckDB 2.0.1 takes a LEFT JOIN with an empty table to give no rows, and then drops filters and narrows sums.
+        # DuckDB 2.0.1 takes a LEFT JOIN with an empty, twice-read CTE to give no rows, and drops filters.
         session.execute("SET GLOBAL disabled_optimizers = 'statistics_propagation'")
         return session
 
@@ -59,7 +62,7 @@ class Session:
     def execute(self, sql: str) -> None:
         self._connection.execute(sql)
 
-    def rows(self, sql: str) -> list[tuple]:  # type: ignore[type-arg]
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
         return self._connection.execute(sql).fetchall()
 
     def table(self, sql: str) -> pa.Table:
@@ -68,9 +71,13 @@ class Session:
             raise InputError("that SQL gives no rows; end it with a SELECT")
         return relation.to_arrow_table()
 
+    def columns(self, name: str) -> list[str]:
+        return self._connection.sql(f"SELECT * FROM {name}").columns
+
     @contextlib.contextmanager
     def given(self, tables: Mapping[str, pa.Table]) -> Iterator[None]:
         for name, table in tables.items():
+            self.execute(f'DROP VIEW IF EXISTS temp.main."{name}"')
             self._connection.register(name, table)
         try:
             yield
@@ -92,7 +99,11 @@ class Session:
         for name in required(names, through_tables=True):
             if name in definitions() and name not in self._built:
                 _, is_table, select, _ = definitions()[name]
-                self.execute(f"CREATE OR REPLACE TEMP {'TABLE' if is_table else 'VIEW'} {name} AS {select}")
+                if is_table:
+                    [(self.sizes[name],)] = self.rows(f"CREATE TEMP TABLE built_{name} AS {select}")
+                    # Told that a table is empty, the planner drops all the work that hangs on it.
+                    select = f"SELECT * FROM built_{name} WHERE {self.sizes[name] > 0}"
+                self.execute(f"CREATE TEMP VIEW {name} AS {select}")
                 self._built.add(name)
 
 

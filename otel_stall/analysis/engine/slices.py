@@ -7,6 +7,7 @@ cached under the names of its files, its traces and the text of the SQL.
 """
 
 import datetime
+import itertools
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -19,14 +20,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from otel_stall.analysis.catalog import definitions, required
+from otel_stall.analysis.catalog import before_runs, definitions, offered
 from otel_stall.analysis.engine.cache import Cache, Key, digest
 from otel_stall.analysis.engine.listing import Listing
 from otel_stall.analysis.engine.selection import Selection
 from otel_stall.analysis.engine.session import Session, judged_at, local_scan
-from otel_stall.store.folder import Store
+from otel_stall.errors import InputError
+from otel_stall.store.folder import SpanFile, Store
 
-SLICE_SPANS = 500_000
+SLICE_WEIGHT = 1_000_000
+"""The most that is worked on at once. A span weighs 1, or 5 if it has yet to be placed, which takes copies of it."""
+_SMALL_FILE_BYTES = 150_000
 _KINDS = ("within", "overnight", "longer")
 _LAYOUT = 1
 """Raise this when a change in this file changes what an entry holds."""
@@ -34,14 +38,14 @@ _LAYOUT = 1
 _INDEX = """
     SELECT
         trace_key, DATE '{day}' AS day,
-        count(*) AS spans, min(start_ns) AS first_ns, max(start_ns + duration_ns) AS last_ns
+        5 * count(*) - 4 * count(origin) AS weight, min(start_ns) AS first_ns, max(start_ns + duration_ns) AS last_ns
     FROM {scan}
     GROUP BY trace_key
 """
 _HOMES = """
     SELECT
         trace_key, min(day) AS first_day, max(day) AS last_day, least(max(day) - min(day), 2) AS kind,
-        sum(spans) AS spans, min(first_ns) AS first_ns, max(last_ns) AS last_ns
+        sum(weight) AS weight, min(first_ns) AS first_ns, max(last_ns) AS last_ns
     FROM {scan}
     GROUP BY trace_key
     HAVING bool_or(day BETWEEN DATE '{first}' AND DATE '{last}')
@@ -54,7 +58,11 @@ class Slice(NamedTuple):
     lowest: int
     highest: int
     """The range of `trace_key`, inclusive."""
-    spans: int
+    weight: int
+
+    @property
+    def is_whole(self) -> bool:
+        return self.highest - self.lowest == 2**64 - 1
 
 
 class Slicer:
@@ -70,6 +78,7 @@ class Slicer:
         self._copies: dict[tuple[Key, str], str] = {}
         self._index_keys: dict[datetime.date, Key] = {}
         self._has_homes = False
+        self._max_weight = SLICE_WEIGHT if store.is_local else SLICE_WEIGHT // 3  # what comes from S3 is copied whole
         period = selection.period_ns
         self._own_days = set(listing.days) if period is None else listing.days_of(period)
         self.days = self._own_days if period is None else listing.days_in_reach(period, self._extent_ns)
@@ -81,13 +90,11 @@ class Slicer:
     def has_traces(self) -> bool:
         return bool(self._slices)
 
-    def days_of(self, traces: str) -> set[datetime.date]:
-        """The days on which the traces in this table have spans."""
+    def weights_of(self, traces: str) -> dict[datetime.date, int]:
+        """The days on which the traces in this table have spans, and the weight of those."""
         scan = local_scan([self._index(day) for day in self.days])
-        return {
-            day
-            for (day,) in self._session.rows(f"SELECT DISTINCT day FROM {scan} SEMI JOIN {traces} USING (trace_key)")
-        }
+        select = f"SELECT day, sum(weight) FROM {scan} SEMI JOIN {traces} USING (trace_key) GROUP BY day"
+        return dict(self._session.rows(select))
 
     def scans(self, tables: Collection[str]) -> dict[str, str]:
         """What to write after FROM for each of these tables."""
@@ -95,7 +102,7 @@ class Slicer:
             piece for piece in self._slices if not all(self._fetch(piece.key, self._item(piece, t)) for t in tables)
         ]
         if stale:
-            self._build_all(stale, {*tables, *_summaries()})
+            self._build_all(stale, tables)
         return {
             table: local_scan([self._copies[piece.key, self._item(piece, table)] for piece in self._slices])
             for table in tables
@@ -103,16 +110,20 @@ class Slicer:
 
     def _plan(self) -> Iterator[Slice]:
         rule = digest([_LAYOUT, *(definition[:3] for definition in definitions().values())])
-        for first, kind, last, spans, *traces in self._session.rows(
-            f"""SELECT first_day, kind, max(last_day), sum(spans), count(*), bit_xor(trace_key)
+        for first, kind, last, weight, *traces in self._session.rows(
+            f"""SELECT first_day, kind, max(last_day), sum(weight), count(*), bit_xor(trace_key)
             FROM ({self._homes(self.days)}) GROUP BY ALL ORDER BY ALL"""
         ):
             days = frozenset(day for day in self.days if first <= day <= last)
-            key = Key(first, _KINDS[kind], digest([rule, traces, *(self._index_keys[day] for day in sorted(days))]))
-            parts = -(-spans // SLICE_SPANS)
+            key = Key(
+                first,
+                _KINDS[kind],
+                digest([rule, self._max_weight, traces, *(self._index_keys[day] for day in sorted(days))]),
+            )
+            parts = -(-weight // self._max_weight)
             for part in range(parts):
                 lowest, beyond = (2**64 * edge // parts - 2**63 for edge in (part, part + 1))
-                yield Slice(key, days, lowest, beyond - 1, spans // parts)
+                yield Slice(key, days, lowest, beyond - 1, weight // parts)
 
     def _extent_ns(self, days: Collection[datetime.date]) -> tuple[int, int]:
         [(first_ns, last_ns)] = self._session.rows(f"SELECT min(first_ns), max(last_ns) FROM ({self._homes(days)})")
@@ -146,7 +157,7 @@ class Slicer:
         # A slice is too small to keep all threads busy from start to end, so several are built at once.
         pool = ThreadPoolExecutor(max(2, self._session.threads() // 2))
         try:
-            list(pool.map(lambda batch: self._build(batch, tables), _batches(slices)))
+            list(pool.map(lambda batch: self._build(batch, tables), _batches(slices, self._max_weight)))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -164,14 +175,20 @@ class Slicer:
                     USING (first_day, kind)
                 WHERE trace_key BETWEEN lowest AND highest"""
             )
-            session.execute(
-                f"""CREATE TEMP TABLE stored_spans AS
-                SELECT {judged_at(self._max_stalls)}
-                FROM {session.scan(self._store, [file.path for file in files])} SEMI JOIN batch USING (trace_key)
-                WHERE trace_key BETWEEN {min(p.lowest for p in batch)} AND {max(p.highest for p in batch)}"""
-            )
-            session.build(tables)
-            for table in tables:
+            spans = f"SELECT {judged_at(self._max_stalls)} FROM {session.scan(self._store, [f.path for f in files])}"
+            within = "" if batch[0].is_whole else f"WHERE trace_key BETWEEN {batch[0].lowest} AND {batch[0].highest}"
+            if self._store.is_local and _reads_in_place(batch, files):
+                session.execute(f"CREATE TEMP VIEW stored_spans AS {spans} {within}")
+            else:
+                session.execute(f"CREATE TEMP TABLE stored_spans AS {spans} SEMI JOIN batch USING (trace_key) {within}")
+            session.build(tables if before_runs().issuperset(tables) else [*tables, *_offered_tables()])
+            # Later questions will want the other tables too, but a second copy of many spans waits to be asked for.
+            few = sum(piece.weight for piece in batch) / 100
+            extras = [name for name in _offered_tables() if name in session.sizes]
+            for table in {
+                *tables,
+                *(name for name in extras if name not in before_runs() or session.sizes[name] < few),
+            }:
                 for piece, rows in zip(batch, _rows_by_slice(session, table, len(batch)), strict=True):
                     self._keep(piece.key, self._item(piece, table), rows)
 
@@ -197,40 +214,54 @@ class Slicer:
         self._copies[key, item] = str(path)
 
 
-def _summaries() -> set[str]:
-    """The tables that a view reads, or that nothing does. The rest are steps on the way to them."""
-    tables = {name for name, definition in definitions().items() if definition.is_table}
-    read = {name for definition in definitions().values() for name in definition.reads}
-    ends = {*definitions()} - read
-    return tables.intersection(required([*ends, "stops"], through_tables=False))
+def _offered_tables() -> list[str]:
+    return [name for name in offered() if name in definitions() and definitions()[name].is_table]
 
 
-def _batches(slices: Iterable[Slice]) -> Iterator[list[Slice]]:
+def _batches(slices: Iterable[Slice], max_weight: int) -> Iterator[list[Slice]]:
     """Small slices are built together, since each statement has its fixed cost."""
-    batch: list[Slice] = []
-    # The few traces that cross days are all gathered in one more pass over the files.
-    for piece in sorted(slices, key=lambda piece: (len(piece.days) > 1, piece.key.day, piece.lowest)):
-        crosses = len(piece.days) > 1
-        if batch and (sum(p.spans for p in batch) + piece.spans > SLICE_SPANS or crosses != (len(batch[0].days) > 1)):
-            yield batch
-            batch = []
-        batch.append(piece)
-    if batch:
+    # The few traces that cross days are all gathered in one more pass over the files. It is long, so it goes first.
+    for _, alike in itertools.groupby(sorted(slices, key=_sort), _sort):
+        batch: list[Slice] = []
+        for piece in alike:
+            if batch and (not piece.is_whole or sum(other.weight for other in batch) + piece.weight > max_weight):
+                yield batch
+                batch = []
+            batch.append(piece)
         yield batch
 
 
+def _sort(piece: Slice) -> tuple[bool, bool]:
+    return piece.key.kind == "within", piece.is_whole
+
+
+def _reads_in_place(batch: Sequence[Slice], files: Sequence[SpanFile]) -> bool:
+    """Reading a few columns several times beats copying them all once, if little else has to be read with them."""
+    size = sum(file.size_bytes for file in files)
+    sorted_size = sum(file.size_bytes for file in files if "-merged" in os.path.basename(file.path))
+    return (
+        batch[0].key.kind == "within"
+        and size > len(files) * _SMALL_FILE_BYTES
+        and (batch[0].is_whole or sorted_size > 0.9 * size)
+    )
+
+
 def _rows_by_slice(session: Session, table: str, slices: int) -> Iterator[pa.Table]:
-    if slices == 1:
-        yield session.table(f"SELECT * FROM {table}")
-        return
-    if "trace_key" in session.table(f"SELECT * FROM {table} LIMIT 0").column_names:
+    """This also leaves out the other traces that were read along with the batch's."""
+    columns = session.columns(table)
+    if "trace_key" in columns:
         homes = "batch USING (trace_key)"
-    else:
-        session.build(["run_facts"])
+    elif "run_key" in columns and table not in before_runs():
         homes = "(SELECT slice, run_key FROM run_facts JOIN batch USING (trace_key)) USING (run_key)"
-    rows = session.table(f"SELECT slice, {table}.* FROM {table} JOIN {homes} ORDER BY slice")
-    counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(rows["slice"]).to_pylist()}
-    rows, offset = rows.remove_column(0), 0
+    else:
+        raise InputError(f"`{table}` is a working step, which is not kept for a store of this size")
+    rows = session.table(f"SELECT slice, {table}.* FROM {table} JOIN {homes}")
+    numbers, rows = rows["slice"], rows.remove_column(0)
+    if slices == 1:
+        yield rows
+        return
+    counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(numbers).to_pylist()}
+    rows, offset = rows.take(pc.sort_indices(numbers)), 0
     for number in range(slices):
         yield rows.slice(offset, counts.get(number, 0))
         offset += counts.get(number, 0)

@@ -1,0 +1,142 @@
+"""The engine for a cluster: the same SQL, translated. Spark's workers read the files, and only answers come back."""
+
+import contextlib
+import datetime
+import functools
+import shutil
+import uuid
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import IO, Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession, Window, functions
+
+from otel_stall.analysis.catalog import definitions, required
+from otel_stall.analysis.engine import spark_session
+from otel_stall.analysis.engine.base import Engine
+from otel_stall.analysis.engine.listing import extent_query, traces_query
+from otel_stall.analysis.engine.selection import Selection
+from otel_stall.analysis.engine.spark_sql import translated
+from otel_stall.store import ledger
+from otel_stall.store.folder import ROW_GROUP_ROWS, SPAN_WRITE_OPTIONS, TEMPORARY_SUFFIX, Store
+from otel_stall.store.schema import OUTCOMES, SPANS
+
+
+class SparkEngine(Engine):
+    _errors = spark_session.ERRORS
+
+    def __init__(self, store: Store, selection: Selection, address: str) -> None:
+        self._address = address
+        super().__init__(store, selection)
+
+    @functools.cached_property
+    def _spark(self) -> SparkSession:
+        return spark_session.connect(self._address)
+
+    def close(self) -> None:
+        # A driver in this process is shared, and ends with it. It frees the tables that nothing refers to.
+        spark = self.__dict__.pop("_spark", None)
+        if spark is not None and not isinstance(spark, SparkSession):
+            spark.stop()  # Spark Connect's, which is of another class
+
+    def _start(self) -> None:
+        period = self._selection.period_ns
+        if period is None:
+            spans = self._spans(self._listing.days)
+        else:
+            days = self._listing.days_in_reach(period, functools.partial(self._extent_ns, period))
+            self._spans(days).createOrReplaceTempView("nearby_spans")
+            spans = self._sql(traces_query("nearby_spans", period))
+        if self._selection.max_stalls is not None:
+            spans = spans.withColumn("max_stalls", functions.lit(self._selection.max_stalls).cast("bigint"))
+        spans.createOrReplaceTempView("work_stored_spans")
+        outcomes = spark_session.read(self._spark, self._store, self._listing.outcomes, OUTCOMES)
+        outcomes.createOrReplaceTempView("work_stored_outcomes")
+        self._built = {"stored_spans", "stored_outcomes"}
+
+    def _spans(self, days: Collection[datetime.date]) -> DataFrame:
+        return spark_session.read(self._spark, self._store, [file.path for file in self._listing.files(days)], SPANS)
+
+    def _extent_ns(self, period: range, days: Collection[datetime.date]) -> tuple[int, int]:
+        self._spans(days).createOrReplaceTempView("nearby_spans")
+        [(first_ns, last_ns)] = self._sql(extent_query("nearby_spans", period)).collect()
+        return first_ns, last_ns
+
+    def _provide(self, names: Collection[str]) -> None:
+        for name in required(names, through_tables=True):
+            if name not in self._built:
+                _, is_table, select, reads = definitions()[name]
+                inputs = ", ".join(f"{read} AS (SELECT * FROM work_{read})" for read in sorted(reads))
+                select = f"WITH {inputs} SELECT * FROM ({select}) AS defined" if reads else select
+                self._create(f"work_{name}", select, is_table=is_table)
+                self._built.add(name)
+        for name in names:
+            self._create(f"all_{name}", f"SELECT * FROM work_{name}")
+
+    def _create(self, name: str, select: str, *, is_table: bool = False) -> None:
+        rows = self._sql(select)
+        # A checkpoint also cuts the plan short, which would otherwise double with each table.
+        (rows.localCheckpoint() if is_table else rows).createOrReplaceTempView(name)
+
+    @contextlib.contextmanager
+    def _given(self, tables: Mapping[str, pa.Table]) -> Iterator[None]:
+        for name, table in tables.items():
+            self._spark.createDataFrame(table).createOrReplaceTempView(name)
+        try:
+            yield
+        finally:
+            for name in tables:
+                self._spark.catalog.dropTempView(name)
+
+    def _run(self, sql: str) -> pa.Table:
+        table = self._sql(sql).toArrow()
+        # The views' times are UTC, and DuckDB gives them without a zone.
+        columns = [c.cast(pa.timestamp("us")) if pa.types.is_timestamp(c.type) else c for c in table.columns]
+        return pa.Table.from_arrays(columns, table.column_names)
+
+    def _sql(self, sql: str) -> DataFrame:
+        return self._spark.sql(translated(sql))
+
+    def _columns(self, name: str) -> list[str]:
+        return self._spark.table(name).columns
+
+    def _explain(self, error: Exception) -> str:
+        return spark_session.explain(error)
+
+
+def merge_files(spark: SparkSession, store: Store, paths: Sequence[str], sink: IO[bytes]) -> None:
+    """Compaction's `Merge`. The cluster sorts and writes; the finished file is only copied into place from here."""
+    staged = f"{store.root}/{ledger.FOLDER}/.{uuid.uuid4().hex}{TEMPORARY_SUFFIX}"
+    filesystem, is_local = store.filesystem, store.is_local
+
+    # This is sent to the workers, which have pyarrow but need not have this package.
+    def write(batches: Any) -> Iterator[pa.RecordBatch]:
+        import pyarrow.parquet
+
+        if is_local:
+            filesystem.create_dir(staged.rpartition("/")[0])
+        with pyarrow.parquet.ParquetWriter(staged, SPANS, filesystem, **SPAN_WRITE_OPTIONS) as writer:
+            group = SPANS.empty_table()
+            for batch in batches:
+                group = pa.concat_tables([group, pa.table(batch).cast(SPANS)])
+                if len(group) >= ROW_GROUP_ROWS:
+                    writer.write_table(group.slice(0, ROW_GROUP_ROWS))
+                    group = group.slice(ROW_GROUP_ROWS)
+            if len(group):
+                writer.write_table(group)
+        yield from ()
+
+    order = ["trace_key", "start_ns", "span_id"]
+    latest_first = Window.partitionBy("trace_id", *order).orderBy(functions.desc("ingested_ns"))
+    try:
+        rows = spark_session.read(spark, store, paths, SPANS)
+        rows = rows.withColumn("copy", functions.row_number().over(latest_first)).where("copy = 1").drop("copy")
+        rows.repartition(1).sortWithinPartitions(*order).mapInArrow(write, "nothing int").collect()
+        with filesystem.open_input_stream(staged) as file:
+            shutil.copyfileobj(file, sink, 1 << 20)
+    except spark_session.ERRORS as error:
+        if gone := set(paths).difference(file.path for file in store.span_files()):
+            raise FileNotFoundError(min(gone)) from None  # another compactor was first
+        raise OSError(f"Spark could not merge files of {store.location}: {spark_session.explain(error)}") from None
+    finally:
+        store.remove(staged)

@@ -79,6 +79,7 @@ def command(
         raise click.UsageError("--retain is applied by compaction, which --compact-every 0 turns off")
     settings = Settings(
         grpc_port=None if no_grpc else grpc_port,
+        grpc_optional=_given("http_port") and not _given("grpc_port"),
         token=_token(token_file),
         max_body_bytes=max_body_mib * MIB,
         read_timeout_s=read_timeout.total_seconds(),
@@ -101,6 +102,10 @@ def command(
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     asyncio.run(serve(target, decoder, settings, compactor, compact_every.total_seconds()))
+
+
+def _given(option: str) -> bool:
+    return click.get_current_context().get_parameter_source(option) is not click.core.ParameterSource.DEFAULT
 
 
 def _token(file: Path | None) -> str | None:

@@ -58,12 +58,13 @@ class Reply(NamedTuple):
 class Serve:
     """`fault` runs in the new process before the command does."""
 
-    def __init__(self, store, *options, http_port=0, environment=None, fault=None, logs=None):
+    def __init__(self, store, *options, http_port=0, grpc_port=0, environment=None, fault=None, logs=None):
         self.store = Path(store)
         self._log = Path(logs or self.store.parent) / f"serve-{uuid.uuid4().hex}.log"
         self._log.touch()
         self._polling = threading.Lock()
-        arguments = ["serve", "--store", store, "--http-port", http_port, "--grpc-port", 0, "--workers", 0, *options]
+        arguments = ["serve", "--store", store, "--http-port", http_port, "--workers", 0, *options]
+        arguments += [] if grpc_port is None else ["--grpc-port", grpc_port]
         self.process = _processes.Process(
             target=_run, args=(list(map(str, arguments)), self._log, environment or {}, fault), daemon=True
         )

@@ -1,4 +1,5 @@
 import datetime
+import functools
 import http.client
 import ipaddress
 import socket
@@ -11,6 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from otel_stall.cli.serve import command
 from otel_stall.errors import InputError
 from otel_stall.intake.receiver.settings import Settings
 from tests.serve import wire
@@ -90,6 +92,17 @@ def test_tls_covers_both_protocols(store, tmp_path):
         with pytest.raises(grpc.RpcError):
             serve.call(BODY)
     assert len(stored(store)) == 2
+
+
+def default_grpc_port(port):
+    next(option for option in command.params if option.name == "grpc_port").default = port
+
+
+def test_a_second_receiver_needs_only_its_own_http_port(serve):
+    with Serve(serve.store, grpc_port=None, fault=functools.partial(default_grpc_port, serve.grpc_port)) as second:
+        assert f"no gRPC, as port {serve.grpc_port} is taken" in second.log
+        assert second.post(BODY).status == 200
+        assert second.stop() == 0
 
 
 def test_a_start_that_cannot_work_says_why(store, tmp_path):

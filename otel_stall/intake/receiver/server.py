@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from otel_stall.errors import InputError
 from otel_stall.intake.receiver import allocator
 from otel_stall.intake.receiver.counters import Counters
 from otel_stall.intake.receiver.decoding import Decoder
@@ -44,7 +45,12 @@ async def serve(
         if settings.grpc_port is not None:
             grpc = GrpcServer(pipeline, settings)
             running.push_async_callback(grpc.stop)
-            doors.append(f"OTLP/gRPC on {settings.address(await grpc.start(settings.grpc_port))}")
+            try:
+                doors.append(f"OTLP/gRPC on {settings.address(await grpc.start(settings.grpc_port))}")
+            except InputError:
+                if not settings.grpc_optional:
+                    raise
+                doors.append(f"no gRPC, as port {settings.grpc_port} is taken (see --grpc-port)")
         if compactor is not None:
             running.enter_context(_compacting(compactor, compact_every_s, counters))
         log.info("%s, storing in %s", " and ".join(doors), sendable(store.location))

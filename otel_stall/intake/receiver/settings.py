@@ -16,6 +16,8 @@ class Settings:
     host: str = "127.0.0.1"
     http_port: int = 4318
     grpc_port: int | None = 4317
+    grpc_optional: bool = False
+    """Whether to go on with HTTP alone if the gRPC port is taken."""
     token: str | None = field(default=None, repr=False)
     allow_unauthenticated: bool = False
     tls_cert: Path | None = None

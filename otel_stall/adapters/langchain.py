@@ -45,14 +45,14 @@ class StallGuard(Guard, AgentMiddleware[Any, Any, Any]):
             invocation = self._invocation()
             advice = invocation.before_model(functools.partial(_find, messages)) if invocation else Advice()
             reply = chosen(advice).invoke(_with_advice(messages, advice))
-            _after_model(invocation, model, [reply])
+            _after_model(invocation, model, ModelResponse([reply]))
             return reply
 
         async def call_async(messages: Any) -> Any:
             invocation = self._invocation()
             advice = await invocation.before_model_async(functools.partial(_find, messages)) if invocation else Advice()
             reply = await chosen(advice).ainvoke(_with_advice(messages, advice))
-            _after_model(invocation, model, [reply])
+            _after_model(invocation, model, ModelResponse([reply]))
             return reply
 
         return RunnableLambda(call, call_async, name="StallGuard")
@@ -67,7 +67,7 @@ class StallGuard(Guard, AgentMiddleware[Any, Any, Any]):
         invocation = self._invocation()
         advice = invocation.before_model(functools.partial(_find, request.messages)) if invocation else Advice()
         response = handler(_advised(request, advice))
-        _after_model(invocation, request.model, response.result)
+        _after_model(invocation, request.model, response)
         return response
 
     async def awrap_model_call(
@@ -77,7 +77,7 @@ class StallGuard(Guard, AgentMiddleware[Any, Any, Any]):
         find = functools.partial(_find, request.messages)
         advice = await invocation.before_model_async(find) if invocation else Advice()
         response = await handler(_advised(request, advice))
-        _after_model(invocation, request.model, response.result)
+        _after_model(invocation, request.model, response)
         return response
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolReply]) -> _ToolReply:
@@ -189,13 +189,14 @@ def _find(messages: Any, call_id: str | None) -> Outcome | None:
     return None
 
 
-def _after_model(invocation: Invocation | None, model: object, messages: Sequence[object]) -> None:
+def _after_model(invocation: Invocation | None, model: object, response: ModelResponse[Any]) -> None:
     with shielded():
+        messages = response.result
         reply = next((message for message in messages if isinstance(message, AIMessage)), None)
         if invocation is None or reply is None:
             return
         # Structured output arrives as a call that is answered already. It counts only if it was invalid.
-        answered = {one.tool_call_id for one in messages if isinstance(one, ToolMessage) and one.status != "error"}
+        answered = {message.tool_call_id for message in messages if isinstance(message, ToolMessage)}
         uses = [ToolUse(call["id"], call["name"], call["args"]) for call in reply.tool_calls]
         uses += [ToolUse(call["id"], call["name"] or "", call["args"]) for call in reply.invalid_tool_calls]
         names = reply.response_metadata.get("model_name"), getattr(model, "model_name", 0), getattr(model, "model", 0)
@@ -204,7 +205,7 @@ def _after_model(invocation: Invocation | None, model: object, messages: Sequenc
             next((name for name in names if isinstance(name, str)), None),
             usage.get("input_tokens"),
             usage.get("output_tokens"),
-            [use for use in uses if use.id not in answered],
+            [use for use in uses if use.id not in answered or response.structured_response is None],
         )
 
 

@@ -67,6 +67,8 @@ def _tidied(text: str, path: str) -> str:
             raise InputError(f"{path}, line {number}: a line may have at most {_MAX_DOTS} dots; break it up")
     tidy = re.sub(r"(?m)^```\w*$", "", text).replace("\xa0", " ")
     if tidy != text:
+        import tomllib
+
         try:
             tomllib.loads(text)
         except (ValueError, RecursionError):

@@ -119,13 +119,14 @@ class JsonRecords:
                 self._reading.cut_off(f"line {line}")
                 self._move_to(len(self._text))
                 return None
-            indented = self._next_line_is_indented() and self._text[self._at] == "{"
+            margin = self._margin() or ""
+            indented = self._text[self._at] == "{" and self._next_line_is_indented(margin)
             if self._among_text and not self._text.startswith(("{\n", '{"name"'), self._at):
                 indented = False
                 self._reading.skipped["line of other output"] += 1
             else:
                 self._report(error, line, indented)
-            self._skip_to("\n{" if indented else "\n")
+            self._skip_to("\n" + margin + "{" if indented else "\n")
             return None
         self._whole_records += 1
         return Record(value, f"line {line}")
@@ -224,14 +225,14 @@ class JsonRecords:
     def _at_last_record(self) -> bool:
         return self._ended and self._text.find("\n{", self._at) < 0
 
-    def _next_line_is_indented(self) -> bool:
+    def _next_line_is_indented(self, margin: str) -> bool:
         end = self._text.find("\n", self._at)
-        return end >= 0 and self._text.startswith((" ", "\t"), end + 1)
+        return end >= 0 and self._text.startswith((margin + " ", margin + "\t"), end + 1)
 
     def _margin(self) -> str | None:
         """The white space before this position, if nothing else is on its line."""
         newline = self._text.rfind("\n", max(0, self._at - 80), self._at)
-        margin = self._text[newline + 1 : self._at] if newline >= 0 else "?"
+        margin = self._text[newline + 1 : self._at] if newline >= 0 or self._at < 80 else "?"
         return None if margin.strip() else margin
 
     def _fill(self, size: int) -> None:

@@ -4,7 +4,8 @@ MAX_RECORD_CHARS = 128 << 20
 """One line, row, framed message or element of a top-level list. Twice the request limit that OTLP recommends."""
 MAX_RECORD_BRACKETS = 3_000_000
 """`[` and `{` in one record. Each costs far more memory parsed than it does as text."""
-MAX_DEPTH = 500
+MAX_DEPTH = 256
+"""Well under what Python can compare, pickle and encode."""
 MAX_RUN_CALLS = 500_000
 MAX_RUN_BYTES = 512 << 20
 MAX_LINE_SEPARATORS = 10_000_000

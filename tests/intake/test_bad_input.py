@@ -35,9 +35,9 @@ BAD_LINES = {
     '{"run_id": "b", "outcome": "meh", "calls": []}': '"outcome": expected "success", "failure" or nothing',
     '{"calls": [{"tool": "a", "input_tokens": 1e30}]}': "expected a whole number",
     '{"calls": [{"tool": "a", "args": ' + "9" * 5000 + "}]}": "thousands of digits",
-    '{"calls": ' + "[" * 501 + "]" * 501 + "}": "nested deeper than the limit of 500",
-    '{"calls": ' + "[" * 100_000: "nested deeper than the limit of 500",
-    "[" * 100_000: "nested deeper than the limit of 500",
+    '{"calls": ' + "[" * 256 + "]" * 256 + "}": "nested deeper than the limit of 256",
+    '{"calls": ' + "[" * 100_000: "nested deeper than the limit of 256",
+    "[" * 100_000: "nested deeper than the limit of 256",
 }
 
 
@@ -162,8 +162,18 @@ def test_a_document_may_be_larger_than_a_record(monkeypatch):
 
 
 def test_arguments_as_deep_as_the_limit_are_fingerprinted():
-    [run] = read('{"calls": [{"tool": "a", "result": "", "args": ' + "[" * 497 + "]" * 497 + "}]}").found
+    [run] = read('{"calls": [{"tool": "a", "result": "", "args": ' + "[" * 253 + "]" * 253 + "}]}").found
     assert rows_of_transcript(run, Policy())[0].evidence == "result"
+
+
+def test_rows_as_deep_as_the_limit_survive_the_wait_on_disk():
+    row = '{"run_id": 1, "step": 1, "tool": "a", "args": ' + '{"a": ' * 255 + "1" + "}" * 256 + "\n"
+    assert read(row * 2).skipped == {"duplicate row": 1}
+
+
+def test_a_bad_line_among_indented_lines_costs_only_itself():
+    result = read(f' {FIRST} {{"a": oops}}\n {LAST}', skip_bad=True)
+    assert [run.run_id for run in result.found] == ["a", "z"]
 
 
 def test_a_policy_with_an_endless_key_is_refused(tmp_path):

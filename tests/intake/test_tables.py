@@ -88,6 +88,21 @@ def test_parquet_keeps_nested_arguments_and_nanoseconds():
     )
 
 
+def test_parquet_times_of_every_kind_and_depth():
+    nested = pa.scalar(
+        [{"tool": "ls", "start": w.START_NS + 1}],
+        pa.list_(pa.struct({"tool": pa.string(), "start": pa.timestamp("ns")})),
+    )
+    others = {"at": pa.scalar(5, pa.time64("ns")), "took": pa.scalar(5, pa.duration("ns"))}
+    [run] = read(w.parquet([{"run_id": "1", "calls": nested, **others}])).found
+    assert run.steps[0].start_ns == w.START_NS + 1
+
+
+def test_rounded_times_that_seem_to_overlap_get_a_warning():
+    table = "run,tool,args,result,time,duration_ms\n" + "1,a,{},x,2026-03-14 13:00,120\n" * 3
+    assert "taken as parallel" in read(table).warnings[0]
+
+
 def test_a_run_with_an_exact_start_stays_one_run_as_it_grows():
     def identity(calls, first_second):
         rows = [{**row, "time": w.at(first_second + n)} for n, row in enumerate(w.rows(STUCK))]

@@ -142,6 +142,7 @@ def _rows(lines: _Lines, layout: _Layout, reading: Reading) -> Iterator[Record]:
     named_width = max(place for place, name in enumerate(names, 1) if name)
     for _ in itertools.islice(lines, layout.line):
         lines.row_chars = 0
+    no_values = dict.fromkeys(layout.header.fields.keys(names).values(), "")
     reader = csv.reader(lines, **layout.dialect)
     empty_rows, rows_are_trimmed = 0, False
     while True:
@@ -187,4 +188,6 @@ def _rows(lines: _Lines, layout: _Layout, reading: Reading) -> Iterator[Record]:
             reading.cut_off(place)
         else:
             rows_are_trimmed = rows_are_trimmed or len(row) < named_width
-            yield Record(Cells(zip(names, row + [""] * (width - len(row)), strict=False)), place)
+            cells = Cells(no_values)
+            cells.update(zip(names, row, strict=False))
+            yield Record(cells, place)

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from otel_stall.errors import InputError
 from otel_stall.intake import limits
 from otel_stall.intake.decoding import CHUNK_BYTES, Stream
 from otel_stall.intake.reading import Reading, Record, UnknownFormatError
@@ -44,7 +45,7 @@ def _batches(
             reading.broken(None, limits.EXPANDS_TOO_FAR)
             return
         unpacked_bytes = 0
-        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+        for batch in file.iter_batches(_batch_rows(groups), use_threads=False):
             # A dictionary stores a repeated value once, so the sizes that the file declares are not the whole truth.
             unpacked_bytes += batch.nbytes
             if limits.expands_too_far(size_bytes, unpacked_bytes):
@@ -56,15 +57,45 @@ def _batches(
             yield [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
             if on_read:
                 on_read(size_bytes * len(batch) // max(file.metadata.num_rows, 1))
-    except (pa.ArrowException, OSError, UnicodeError, OverflowError, KeyError) as error:
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
         reading.broken(None, f"the Parquet file is cut off or damaged ({str(error).strip():.200}); export it again")
 
 
+def _batch_rows(groups: list[Any]) -> int:
+    """Fewer rows at a time where a column is packed so well that it may be one huge value over and over."""
+    chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
+    sizes = [c.total_uncompressed_size for c in chunks if c.total_uncompressed_size > 100 * c.total_compressed_size]
+    return int(max(1, min(_BATCH_ROWS, limits.MAX_RECORD_CHARS // max([1, *sizes]))))
+
+
 def _values(column: pa.Array) -> list[Any]:
-    if pa.types.is_timestamp(column.type):  # as text, since Python's own times have no nanoseconds
-        column = column.cast(pa.timestamp(column.type.unit)).cast(pa.string())
-    elif pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
+    if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
         with contextlib.suppress(pa.ArrowInvalid):  # some writers do not mark text as text
             column = column.cast(pa.large_string())
+    # Python's own times have no nanoseconds, so times become text. Dropping the zone first leaves them in UTC.
+    for changed in (_without_zone, _as_text):
+        if (kind := _with_times(column.type, changed)) != column.type:
+            column = column.cast(kind)
     values: list[Any] = column.to_pylist(maps_as_pydicts="strict")
     return values
+
+
+def _without_zone(kind: Any) -> Any:
+    return pa.timestamp(kind.unit) if pa.types.is_timestamp(kind) else kind
+
+
+def _as_text(kind: Any) -> Any:
+    return pa.string()
+
+
+def _with_times(kind: Any, changed: Callable[[Any], Any]) -> Any:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_with_times(field.type, changed)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(kind.key_type, _with_times(kind.item_type, changed))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        inner = _with_times(kind.value_type, changed)
+        return kind if inner == kind.value_type else pa.large_list(inner)
+    return changed(kind) if pa.types.is_temporal(kind) else kind

@@ -105,6 +105,7 @@ class Table:
         if 1 < len(set(numbers)) < len(calls) and _never_returns(numbers):  # rows that share a step share a turn
             for call in calls:
                 call.step.model_turn = call.number if call.step.model_turn is None else call.step.model_turn
+        _warn_of_a_coarse_clock(calls)
         facts = calls[0].values
         for field in _RUN_FACTS:
             # The ending is known last, and may stand on the last row alone.
@@ -163,6 +164,18 @@ def _in_order(calls: list[_Call]) -> list[_Call]:
 def _never_returns(marks: Sequence[object]) -> bool:
     """A count that comes back to a value has started again, and sorting by it would shuffle the run."""
     return len(set(marks)) == sum(1 for _ in itertools.groupby(marks))
+
+
+def _warn_of_a_coarse_clock(calls: list[_Call]) -> None:
+    """A spreadsheet rounds times and not durations, and then calls that followed each other seem to overlap."""
+    if all(call.step.model_turn is None and call.step.start_ns and not call.step.start_ns % 10**9 for call in calls):
+        for before, call in itertools.pairwise(calls):
+            if call.step.start_ns == before.step.start_ns and (before.step.end_ns or 0) % 10**9:
+                call.reading.warn(
+                    None,
+                    "calls that start in the same whole second were taken as parallel; if they are not, "
+                    "export finer times or name a column that counts turns with --column model_turn=NAME",
+                )
 
 
 def _settle_empty_cells(calls: list[_Call]) -> None:

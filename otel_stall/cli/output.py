@@ -134,7 +134,7 @@ def write_text(text: str, path: str | None = None) -> None:
 
 
 def warn(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:

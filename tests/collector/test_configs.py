@@ -71,6 +71,20 @@ def test_the_javascript_exporter_is_understood_without_a_collector(tmp_path):
     assert runs(serve.store) == [("node-healthy", 5, None), ("node-stuck", 5, STALLED)]
 
 
+def test_the_collectors_grpc_exporter_is_understood(tmp_path, serve, backend, ends):
+    over_grpc = [
+        f"exporters::otlp_grpc::endpoint=127.0.0.1:{serve.grpc_port}",
+        "exporters::otlp_grpc::tls::insecure=true",
+        f"exporters::otlp_grpc::headers::authorization=Bearer {TOKEN}",
+        "service::pipelines::traces::exporters=[otlp_http/backend, otlp_grpc]",
+    ]
+    with Collector("forward.yaml", tmp_path, ends, over_grpc) as collector:
+        fetch(collector.http, "/v1/traces", wire.protobuf(wire.run(1, STUCK)))
+        arrival(serve, backend)
+    assert serve.metric("otel_stall_requests_total", protocol="grpc", result="accepted") == 1
+    assert runs(serve.store) == [("finder", 5, STALLED)]
+
+
 def test_the_queue_outlives_an_outage_of_serve_and_a_crash_of_the_collector(tmp_path, serve, backend, ends):
     assert serve.stop() == 0
     with Collector("forward.yaml", tmp_path, ends) as collector:

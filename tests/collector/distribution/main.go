@@ -1,4 +1,4 @@
-// A Collector with just the components that collector-config/ uses, all of which are in the stock
+// A Collector with just the components that collector-config/ and its tests use, all from the stock
 // contrib distribution. It keeps the build small enough for CI.
 package main
 
@@ -19,6 +19,7 @@ import (
 	"go.opentelemetry.io/collector/confmap/provider/yamlprovider"
 	"go.opentelemetry.io/collector/connector"
 	"go.opentelemetry.io/collector/exporter"
+	"go.opentelemetry.io/collector/exporter/otlpexporter"
 	"go.opentelemetry.io/collector/exporter/otlphttpexporter"
 	"go.opentelemetry.io/collector/extension"
 	"go.opentelemetry.io/collector/otelcol"
@@ -49,6 +50,7 @@ func components() (otelcol.Factories, error) {
 		),
 		Exporters: byType[exporter.Factory](
 			fileexporter.NewFactory(),
+			otlpexporter.NewFactory(),
 			otlphttpexporter.NewFactory(),
 			prometheusexporter.NewFactory(),
 		),

@@ -104,6 +104,7 @@ class Compactor:
         self._retain = retain
         self._merge = merge or functools.partial(merge_files, checkpoint=self._checkpoint)
         self._known_since: dict[str, float] = {}
+        self._last_notes: list[ledger.Note] = []
         self._retained: tuple[datetime.date, list[SpanFile]] | None = None
 
     def run_once(self) -> Progress:
@@ -267,7 +268,9 @@ class Compactor:
         return paths.difference(*(note.files for note in self._notes() if note.by is None or note.by in paths))
 
     def _notes(self) -> list[ledger.Note]:
-        return ledger.read_notes(self._store.filesystem, self._store.root, ("replaced", "expired"))
+        store = self._store
+        self._last_notes = ledger.read_notes(store.filesystem, store.root, ("replaced", "expired"), self._last_notes)
+        return self._last_notes
 
     def _write_note(self, kind: str, paths: Sequence[str], by: str | None = None) -> None:
         with self._store.create(f"{ledger.FOLDER}/{kind}-{_id(paths)}.json") as file:

@@ -37,11 +37,16 @@ def note_text(root: str, files: Iterable[str], by: str | None = None) -> bytes:
     return json.dumps(note, indent=0).encode()
 
 
-def read_notes(filesystem: pyarrow.fs.FileSystem, root: str, kinds: tuple[str, ...]) -> list[Note]:
-    """The notes of these kinds, oldest first."""
+def read_notes(
+    filesystem: pyarrow.fs.FileSystem, root: str, kinds: tuple[str, ...], known: Iterable[Note] = ()
+) -> list[Note]:
+    """The notes of these kinds, oldest first. Those `known` from an earlier call are not read again."""
     notes = []
+    unchanged = {(note.path, note.modified_s): note for note in known}
     for info in _listing(filesystem, root):
-        if info.base_name.startswith(kinds) and info.extension == "json":
+        if same := unchanged.get((info.path, info.mtime_ns / 1e9)):
+            notes.append(same)
+        elif info.base_name.startswith(kinds) and info.extension == "json":
             try:
                 with filesystem.open_input_stream(info.path) as file:
                     note = json.loads(file.read())

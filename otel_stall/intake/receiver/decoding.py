@@ -77,6 +77,8 @@ class Decoder:
                     batch.accepted += 1
                 except InputError as error:
                     batch.reject(f"span {span.span_id:016x}: {error}")
+                except Exception as error:  # A fault of ours, but a 500 would lose the other spans for good.
+                    batch.reject(f"span {span.span_id:016x}: the receiver failed on it ({type(error).__name__})")
                 if len(rows) >= _ROWS_AT_ONCE:
                     flush()
         except TooManyFieldsError:

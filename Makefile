@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint collector bench lock
+
+demo: .venv/product
+	@$(BIN)/otel-stall demo
+
+# Tests that need more than Python are skipped, by name, when the part is missing. .ci/run installs every part.
+test: .venv/dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict otel_stall
+
+# The real Collector and the Node.js agent that the pipeline's tests run. Needs Go and npm.
+collector:
+	tests/collector/build.sh
+
+bench: .venv/dev
+	$(BIN)/python benchmarks/all.py $(ARGS)
+
+lock: .venv/dev
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev pyproject.toml --output-file requirements-dev.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/product: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable .
+	@touch $@
+
+.venv/dev: pyproject.toml requirements-dev.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --requirement requirements-dev.txt --editable .
+	@touch $@ .venv/product

@@ -1,0 +1,88 @@
+"""The manual's code runs, its commands parse, its links lead somewhere, and it leaves nothing out."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import click
+import pytest
+
+import otel_stall
+from otel_stall.cli.main import COMMANDS, main
+from otel_stall.live.metrics import METRICS
+from otel_stall.rule import names
+from otel_stall.rule.policy import SETTINGS
+from tests.support import ROOT, cli
+
+PAGES = [ROOT / "README.md", ROOT / "queries/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def pages(having=None):
+    chosen = [page for page in PAGES if having is None or blocks(page, having)]
+    return pytest.mark.parametrize("page", chosen, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def command_named(name):
+    return main.get_command(click.Context(main), name)
+
+
+def assert_parses(line):
+    words = shlex.split(re.split(r" [|>] | &$", line[line.index("otel-stall ") :])[0], comments=True)
+    command = command_named(words[1])
+    assert command, line
+    command.make_parser(click.Context(command)).parse_args(words[2:])
+
+
+@pages("python")
+def test_a_pages_python_runs(page, tmp_path):
+    (tmp_path / "policy.toml").write_text("".join(blocks(page, "toml")[:1]))
+    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    if page == ROOT / "README.md":
+        assert done.stdout == "STALL_NO_STATE_CHANGE 3\n"
+        assert "STALL_NO_STATE_CHANGE" in cli("report", "--store", tmp_path / "stalls").stdout
+    elif page.parent.name == "frameworks" and page.stem != "README":
+        assert ("was not run" if page.stem == "mcp" else "STALL_") in done.stdout
+
+
+@pages("sh")
+def test_a_pages_commands_parse(page):
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if re.search(r"(^|\s)otel-stall [a-z]", line):
+            assert_parses(line)
+
+
+@pages()
+def test_a_pages_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], target
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_has_an_example_and_the_manual_has_its_flags(name):
+    command = command_named(name)
+    examples = [line for line in command.help.replace("\\\n", " ").splitlines() if f"otel-stall {name}" in line]
+    assert examples
+    for line in examples:
+        if line.strip().startswith("otel-stall"):
+            assert_parses(line)
+    assert f"| `{name}" in (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+    flags = [max(option.opts, key=len) for option in command.params if isinstance(option, click.Option)]
+    assert [flag for flag in flags if flag not in MANUAL] == []
+
+
+def test_the_manual_has_every_name_setting_attribute_and_metric():
+    attributes = [value for value in vars(names).values() if isinstance(value, str) and value.startswith("stall.")]
+    expected = [*otel_stall.__all__, *SETTINGS, *otel_stall.Reason, *attributes, *(f"stall.{name}" for name in METRICS)]
+    assert [name for name in expected if not re.search(rf"`(otel_stall\.)?{re.escape(name)}", MANUAL)] == []

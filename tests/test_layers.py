@@ -1,0 +1,42 @@
+"""Imports point one way."""
+
+import ast
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+LAYERS = ["cli", "analysis", "intake", "store", "adapters", "live", "dialects", "testing", "config", "rule", "errors"]
+PACKAGE = ROOT / "otel_stall"
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def modules_of(layer):
+    return [*PACKAGE.glob(f"{layer}.py"), *(PACKAGE / layer).rglob("*.py")]
+
+
+def test_every_module_is_in_a_layer():
+    placed = {path for layer in LAYERS for path in modules_of(layer)}
+    assert {path.name for path in set(PACKAGE.rglob("*.py")) - placed} == {"__init__.py", "__main__.py"}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_from_those_below_it(layer):
+    allowed = LAYERS[LAYERS.index(layer) :]
+    for path in modules_of(layer):
+        ours = [name for name in imports_of(path) if name.startswith("otel_stall")]
+        assert [name for name in ours if name.partition(".")[2].partition(".")[0] not in allowed] == [], path
+
+
+def test_the_rule_needs_only_the_standard_library():
+    packages = {name.partition(".")[0] for path in modules_of("rule") for name in imports_of(path)}
+    assert packages - sys.stdlib_module_names == {"otel_stall"}

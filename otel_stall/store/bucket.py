@@ -57,11 +57,15 @@ class Bucket:
                 with self.filesystem.open_input_stream(path) as file:
                     return bytes(file.read())
             except FileNotFoundError:
-                # S3 says the same of a missing bucket. Only a listing tells the two apart.
-                self.filesystem.get_file_info(pyarrow.fs.FileSelector(self.root, allow_not_found=True))
-                if self.filesystem.get_file_info(self._name).type == pyarrow.fs.FileType.NotFound:
+                if self._is_missing():  # S3 says the same of a missing bucket
                     raise OSError("NO_SUCH_BUCKET") from None
                 return None
+
+    def _is_missing(self) -> bool:
+        try:
+            return bool(self.filesystem.get_file_info(self._name).type == pyarrow.fs.FileType.NotFound)
+        except OSError:  # keys that are good for one prefix may not ask about the bucket
+            return False
 
     def files(self, folder: str) -> list[tuple[str, int, float]]:
         """The path, size and time of each object below a prefix."""

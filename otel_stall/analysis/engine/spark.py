@@ -81,7 +81,8 @@ class SparkEngine(Engine):
     @contextlib.contextmanager
     def _given(self, tables: Mapping[str, pa.Table]) -> Iterator[None]:
         for name, table in tables.items():
-            self._spark.createDataFrame(table).createOrReplaceTempView(name)
+            columns = [column.combine_chunks() for column in table.columns]  # Spark fails on a column with no chunk
+            self._spark.createDataFrame(pa.table(columns, table.column_names)).createOrReplaceTempView(name)
         try:
             yield
         finally:

@@ -16,8 +16,10 @@ def translated(sql: str) -> str:
             raise InputError("on Spark, the SQL must be one SELECT")
         tree = statements[0]
         for node in reversed(list(tree.dfs())):  # inner ones first
-            if isinstance(node, exp.Select) and node.is_star and node.args.get("qualify"):
-                _filter_outside(node)
+            if isinstance(node, exp.Select) and node.is_star:
+                _keep_column_order(node)
+                if node.args.get("qualify"):
+                    _filter_outside(node)
             elif isinstance(node, exp.ArgMax | exp.ArgMin):  # DuckDB passes over rows whose value is null
                 node.set("expression", exp.case().when(node.this.copy().is_(exp.null()).not_(), node.expression))
             elif isinstance(node, exp.CTE):  # MATERIALIZED is only a hint
@@ -30,6 +32,18 @@ def translated(sql: str) -> str:
         raise InputError(f"SQL, line {place['line']}, at {place['highlight']!r}: {place['description']}") from None
     except sqlglot.errors.SqlglotError as error:
         raise InputError(f"this SQL cannot be put into Spark's dialect: {error}") from None
+
+
+def _keep_column_order(select: exp.Select) -> None:
+    """Spark moves the columns of USING to the front, even in a join that only filters. ON leaves them be."""
+    source = select.args.get("from_") or select.args.get("from")
+    for join in select.args.get("joins") or ():
+        left, right = source.this.alias_or_name if source else "", join.this.alias_or_name
+        if join.kind not in ("SEMI", "ANTI") or not left or not right:
+            return
+        if keys := [key.name for key in join.args.get("using") or ()]:
+            join.set("using", None)
+            join.set("on", exp.and_(*(exp.column(key, left).eq(exp.column(key, right)) for key in keys)))
 
 
 def _filter_outside(select: exp.Select) -> None:

@@ -1,0 +1,218 @@
+"""Slices and their cache change no answer."""
+
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from benchmarks.fleet import write_fleet
+from otel_stall.analysis.catalog import definitions, offered, required
+from otel_stall.analysis.engine import Selection, open_engine, slices
+from otel_stall.analysis.engine.listing import Listing
+from otel_stall.errors import InputError
+from otel_stall.store.compaction import Compactor
+from otel_stall.store.folder import Store
+from otel_stall.store.schema import OUTCOMES, table_of
+from tests.engine.stores import RUNS, answer, bare_shell, day, rows, run, stored
+
+pytestmark = pytest.mark.usefixtures("sliced")
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The day and kind of each slice that is computed."""
+    built, build = [], slices.Slicer._build
+
+    def recorded(self, batch, tables):
+        built.extend((piece.key.day.day, piece.key.kind) for piece in batch)
+        build(self, batch, tables)
+
+    monkeypatch.setattr(slices.Slicer, "_build", recorded)
+    return built
+
+
+def entries(store):
+    return sorted(Path(store.root, "cache").glob("*/*"))
+
+
+def test_cold_warm_and_no_cache_all_equal_a_bare_shell(tmp_path, monkeypatch, builds):
+    store = Store(tmp_path / "store")
+    write_fleet(store, runs=300, days=2, unstamped=0.3)
+    stored(store.root, run("overnight", "aaaa", "2026-03-01T23:59:45"), run("long", "aaa", "2026-03-01T10:00", 86_400))
+    stored(store.root, run("twins", "ab") * 2, run("undated", "aaa", None))
+    monkeypatch.setattr(slices, "SLICE_WEIGHT", 9000)
+    monkeypatch.setattr(slices, "_SMALL_FILE_BYTES", 0)
+    shell = bare_shell(store)
+    views = ("runs", "turns", "calls", "stops")
+    expected = [sorted(map(repr, rows(shell.sql(f"FROM {view}").to_arrow_table()))) for view in views]
+
+    def computed():
+        builds.clear()
+        with open_engine(store) as engine:
+            return [sorted(map(repr, rows(engine.query(f"FROM {view}")))) for view in views]
+
+    assert computed() == expected
+    assert builds.count((1, "within")) > 1
+    assert {(1, "overnight"), (1, "longer")} <= set(builds)
+    assert computed() == expected
+    assert not builds
+    monkeypatch.setenv("OTEL_STALL_CACHE", "off")
+    assert computed() == expected
+    assert builds
+
+
+def test_no_table_reads_outcomes_which_would_leave_it_stale():
+    for name, definition in definitions().items():
+        if definition.is_table and name in offered():
+            assert "stored_outcomes" not in required([name], through_tables=True)
+
+
+def test_late_spans_outcomes_and_another_policy_are_never_stale(tmp_path, builds):
+    first, second, third, own = run("late", "aaa")
+    store = stored(tmp_path, run("old", "aaaa", "2026-03-01T10:00"), [first, second, own])
+    assert answer(store) == [("late", 2, None), ("old", 4, 3)]
+    kept = len(entries(store))
+
+    builds.clear()
+    stored(tmp_path, [third])
+    assert answer(store) == [("late", 3, 3), ("old", 4, 3)]
+    assert builds == [(2, "within")]
+    assert len(entries(store)) == kept
+
+    builds.clear()
+    store.write_outcomes(pa.Table.from_pylist([{"id": "old", "outcome": "failure", "recorded_ns": 1}], OUTCOMES))
+    assert answer(store, "SELECT run_id FROM runs WHERE outcome = 'failure'") == [("old",)]
+    assert not builds
+
+    assert answer(store, selection=Selection(max_stalls=3)) == [("late", 3, None), ("old", 4, 4)]
+    stored(tmp_path, [row._replace(max_stalls=1) for row in run("old", "aaaa", "2026-03-01T10:00")])
+    assert answer(store) == [("late", 3, 3), ("old", 4, 2)]
+
+
+def test_a_late_span_on_another_day_moves_its_trace(tmp_path):
+    *calls, own = run("overnight", "aaa", "2026-03-01T23:59:45")
+    store = stored(tmp_path, [*calls[:2], own])
+    assert answer(store) == [("overnight", 2, None)]
+    stored(tmp_path, calls[2:])
+    assert answer(store) == [("overnight", 3, 3)]
+
+
+def test_a_change_to_the_sql_rebuilds(tmp_path, monkeypatch):
+    store = stored(tmp_path, run("one", "aaa"))
+    assert answer(store) == [("one", 3, 3)]
+    stops = definitions()["stops"]
+    monkeypatch.setitem(definitions(), "stops", stops._replace(select=f"FROM ({stops.select}) WHERE false"))
+    assert answer(store) == [("one", 3, None)]
+
+
+def test_a_damaged_or_vanished_cache_is_rebuilt(tmp_path):
+    store = stored(tmp_path, run("one", "aaa"))
+    assert answer(store) == [("one", 3, 3)]
+    for entry in entries(store):
+        entry.write_bytes(entry.read_bytes().replace(b"one", b"two") if "run_facts" in entry.name else b"")
+    with open_engine(store) as engine:
+        assert rows(engine.query(RUNS)) == [("one", 3, 3)]
+        shutil.rmtree(tmp_path / "cache")
+        assert rows(engine.query("SELECT max(stalls) FROM turns")) == [(2,)]
+
+
+def test_a_store_that_takes_no_cache(tmp_path, monkeypatch, user_cache):
+    store = stored(tmp_path / "store", run("one", "aaa"))
+    (tmp_path / "store/cache").write_text("in the way")
+    assert answer(store) == [("one", 3, 3)]
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere, whatever a folder's mode
+    assert answer(store) == [("one", 3, 3)]
+    assert list(user_cache.glob("otel-stall/*/day=2026-03-02/*"))
+
+
+def test_a_day_that_leaves_the_store_leaves_the_cache(tmp_path):
+    store = stored(tmp_path, run("old", "a", "2026-03-01T10:00"), run("new", "a"))
+    answer(store)
+    shutil.rmtree(tmp_path / "spans/day=2026-03-01")
+    assert answer(store) == [("new", 1, None)]
+    assert {entry.parent.name for entry in entries(store)} == {"day=2026-03-02"}
+
+
+def test_a_query_for_one_day_reads_only_what_its_traces_reach(tmp_path, builds):
+    store = stored(
+        tmp_path,
+        *(run(f"noon {number}", "ab", f"2026-03-0{number}T12:00") for number in range(1, 10)),
+        run("from the day before", "aaa", "2026-03-03T23:59:55")[:-1],
+        run("to the day after, its own span lost", "aaa", "2026-03-04T22:00", 4 * 3600)[:-1],
+        run("three days", "aaa", "2026-03-04T13:00", 86_400),
+    )
+    for file in store.span_files():
+        if not 3 <= file.day.day <= 6:
+            Path(file.path).write_bytes(b"not to be read")
+    assert answer(store, "SELECT calls, stop_call FROM runs ORDER BY 1", day(4)) == [(2, None), (3, 3), (3, 3)]
+    assert [number for number, kind in builds if kind == "within"] == [4]
+    with pytest.raises(InputError, match="day=2026-03-0"):
+        answer(store)
+
+
+def test_a_reader_that_loses_its_files_lists_again(tmp_path):
+    store = stored(tmp_path, run("one", "aaa"))
+    stored(tmp_path, run("one", "aaa"), run("two", "ab"))
+    with open_engine(store) as engine:
+        assert Compactor(store, grace_s=0).run_to_end().removed == 2
+        assert rows(engine.query(RUNS)) == [("one", 3, 3), ("two", 2, None)]
+        stored(tmp_path, run("two", "ab"))
+        assert Compactor(store, grace_s=0).run_to_end().removed == 2
+        assert rows(engine.query("SELECT count(*) FROM calls")) == [(5,)]
+
+
+def test_a_listing_survives_files_and_folders_that_vanish(tmp_path, monkeypatch):
+    store = stored(tmp_path, *(run(f"{number}", "a", f"2026-03-0{number}T12:00") for number in (1, 2, 3)))
+    scandir = os.scandir
+
+    class Vanishing:
+        """Takes a folder away just after it was named, and a file just after it was."""
+
+        def __init__(self, folder):
+            self.entries = list(scandir(folder))
+            for entry in self.entries:
+                if entry.name == "day=2026-03-01":
+                    os.rename(entry.path, tmp_path / "gone")
+                elif folder.endswith("day=2026-03-02"):
+                    os.unlink(entry.path)
+
+        def __enter__(self):
+            return self.entries
+
+        def __exit__(self, *exception):
+            pass
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", Vanishing)
+        listing = Listing.of(store)
+    assert [date.day for date in listing.days] == [3]
+
+
+def test_queries_during_ingest_and_compaction_never_fail_or_miscount(tmp_path):
+    store = stored(tmp_path, run("0", "abaaa"))
+    written, done, failures = [1], threading.Event(), []
+
+    def churn():
+        try:
+            while not done.wait(0.3):
+                store.write_spans(table_of([*run(str(written[0]), "abaaa"), *run("0", "abaaa")]))
+                written[0] += 1
+                Compactor(store, grace_s=0).run_to_end()
+        except Exception as error:
+            failures.append(error)
+
+    thread = threading.Thread(target=churn)
+    thread.start()
+    try:
+        while written[0] < 8 and not failures:
+            before = written[0]
+            found = answer(store, "SELECT calls, stop_call FROM runs")
+            assert set(found) == {(5, 4)}
+            assert before <= len(found) <= written[0] + 1
+    finally:
+        done.set()
+        thread.join()
+    assert not failures

@@ -1,0 +1,151 @@
+"""Spark runs the same files as DuckDB, to the same rows."""
+
+import importlib.util
+import json
+import shutil
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+
+from benchmarks.fleet import write_fleet
+from otel_stall import ParquetSpanExporter, Reason
+from otel_stall.analysis import named
+from otel_stall.analysis.catalog import QUERIES
+from otel_stall.analysis.engine import Selection, open_engine
+from otel_stall.errors import InputError
+from otel_stall.store.folder import Store
+from tests.engine import servers
+from tests.engine.stores import RUNS, answer, rows, run, stored
+from tests.rig import Rig
+from tests.support import cli, missing
+
+if not (importlib.util.find_spec("pyspark") and shutil.which("java")):
+    missing("Java 17 and the extra: pip install 'otel-stall[spark]'")
+
+ODD = "it's \\ ${spark.app.name}"
+SHIPPED = sorted(
+    path.relative_to(QUERIES).with_suffix("").as_posix()
+    for path in QUERIES.rglob("*.sql")
+    if path.parent.name != "views"
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_java():
+    """On so few rows, compiling takes longer than running."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+        patch.setenv("PYSPARK_SUBMIT_ARGS", "--conf spark.sql.shuffle.partitions=2 pyspark-shell")
+        # Spark's workers keep the environment that they start with, and a later test has them read S3.
+        for name, value in servers.CREDENTIALS.items():
+            patch.setenv(name, value)
+        patch.delenv("AWS_SESSION_TOKEN", raising=False)
+        yield
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    store = Store(tmp_path_factory.mktemp("spark") / "a [1] store")
+    write_fleet(store, runs=600, days=2, unstamped=0.3)
+    stored(store.root, run("twins", "aaa", labels={"note": ODD}) * 2, run("undated", "abababab", None))
+    stored(store.root, run("overnight", "aaaa", "2026-03-01T23:59:45"))
+    rig = Rig(processor=False)
+    with rig.agent():
+        for step in range(6):
+            rig.chat()
+            rig.tool("edit", f'{{"line": {step}}}', "refused")
+            rig.tool("test")
+    with rig.agent():
+        for step in range(6):
+            rig.tool("edit", f'{{"line": {step}}}', "refused")
+    states = iter([0, 1] * 20)
+    with rig.watch(state=lambda: next(states)) as guarded:
+        for step in range(8):
+            with guarded.call("flip", {"step": step}, kind="read") as call:
+                call.result = step
+    ParquetSpanExporter(store.root).export(rig.spans)
+    return store
+
+
+def comparable(table):
+    """Sums of floating-point numbers depend on their order."""
+    return table.column_names, [
+        tuple(float(f"{value:.9g}") if isinstance(value, float) else value for value in row) for row in rows(table)
+    ]
+
+
+def test_every_shipped_query_and_view_gives_the_same_rows(store):
+    queries = {name: named.text_of(name) for name in SHIPPED}
+    queries["runs"] = "SELECT * FROM runs ORDER BY run_key"
+    queries["turns"] = "SELECT * FROM turns ORDER BY scope_key, turn"
+    queries["calls"] = "SELECT * FROM calls ORDER BY run_key, call"
+    with open_engine(store) as duck, open_engine(store, engine="spark") as spark:
+        reasons = set(duck.query("SELECT stall_reason FROM runs")["stall_reason"].to_pylist())
+        assert reasons == {None, *(reason for reason in Reason if reason.startswith("STALL"))}
+        assert len(duck.query("FROM copies")) > 0
+        assert set(rows(duck.query("SELECT DISTINCT live, blind FROM runs"))) == {
+            (a, b) for a in (0, 1) for b in (0, 1)
+        }
+        differing = []
+        for name, sql in queries.items():
+            expected, found = comparable(duck.query(sql)), comparable(spark.query(sql))
+            assert expected[1], f"the fleet gives {name} no row to compare"
+            if "ORDER BY" not in sql.rpartition(")")[2]:
+                expected[1].sort(key=repr), found[1].sort(key=repr)
+            if found != expected:
+                differing.append(
+                    (name, *[pair for pair in zip(expected[1], found[1], strict=False) if pair[0] != pair[1]][:1])
+                )
+        assert not differing
+        given = {"prices": {"*": (3, 15)}, "compare": ("..2026-03-02", "2026-03-02..")}
+        for name in ("waste", "regression"):
+            assert comparable(named.run(spark, name, **given)) == comparable(named.run(duck, name, **given))
+        for sql, message in (
+            ("SELECT nope FROM runs", "nope"),
+            ("SELECT (", "line 1"),
+            ("DROP VIEW runs", "one SELECT"),
+        ):
+            with pytest.raises(InputError, match=message):
+                spark.query(sql)
+
+
+@pytest.mark.parametrize(
+    "command", [("report", "--since", "2026-03-02"), ("tune", "--by", "agent", "--format", "jsonl")]
+)
+def test_commands_print_the_same(store, command):
+    duck, spark = (cli(*command, "--store", store.root, "--engine", engine) for engine in ("duckdb", "spark"))
+    assert (spark.exit_code, spark.stdout) == (0, duck.stdout), spark.stderr
+
+
+def test_spark_compacts_and_reads_a_store_on_s3(s3):
+    store = stored(s3.new_location(), run("one", "aaa", labels={"note": ODD}), run("two", "ab"))
+    stored(store.location, run("one", "aaaa", labels={"note": ODD}), run("three", "a"))
+    result = cli("compact", "--store", store.location, "--grace", "0", "--engine", "spark")
+    assert result.exit_code == 0, result.stderr
+    [file] = store.span_files()
+    keys = rows(pq.ParquetFile(store.filesystem.open_input_file(file.path)).read(["trace_key", "start_ns", "span_id"]))
+    assert keys == sorted(set(keys))
+    assert len(keys) == 10
+    assert not store.files("compaction")
+    assert answer(store, selection=Selection(where={"note": ODD}, max_stalls=3), engine="spark") == [("one", 4, 4)]
+
+
+def test_spark_connect(tmp_path):
+    if not importlib.util.find_spec("pandas"):
+        missing("Spark Connect's client: pip install 'otel-stall[spark]'")
+    store = stored(tmp_path / "store", run("overnight", "aaaa", "2026-03-01T23:59:45"), run("next", "ab"))
+    with servers.spark_connect(tmp_path) as address:
+        # PySpark cannot be a driver and a Connect client in one process.
+        command = [sys.executable, "-m", "otel_stall", "sql", RUNS, "--store", store.root, "--until", "2026-03-02"]
+        result = subprocess.run([*command, "--engine", address, "--format", "jsonl"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout) == {"run_id": "overnight", "calls": 4, "stop_call": 3}
+
+
+@pytest.mark.parametrize("scheme", ["spark", "sc"])
+def test_an_address_where_nothing_answers(store, scheme):
+    [port] = servers.free_ports(1)
+    with pytest.raises(InputError, match="no Spark answers there"):
+        open_engine(store, engine=f"{scheme}://127.0.0.1:{port}")

@@ -93,12 +93,17 @@ def event_value(span: RawSpan, event: str, key: str) -> object:
 
 
 def first_text(attributes: Attributes, *keys: str) -> str | None:
-    return next(filter(None, (text(attributes.get(key)) for key in keys)), None)
+    for key in keys:
+        if key in attributes and (found := text(attributes[key])):
+            return found
+    return None
 
 
 def first_count(attributes: Attributes, *keys: str) -> int | None:
-    counts = (integer(attributes.get(key)) for key in keys)
-    return next((count for count in counts if count is not None and 0 <= count < 2**40), None)
+    for key in keys:
+        if key in attributes and (count := integer(attributes[key])) is not None and 0 <= count < 2**40:
+            return count
+    return None
 
 
 def with_error(use: ToolUse, span: RawSpan) -> ToolUse:

@@ -1,9 +1,10 @@
 """A span's rows: read back from its stamps if it was judged live, else worked out by its dialect."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
-from otel_stall.dialects.base import Dialect, Hints, ToolUse, error_text
+from otel_stall.dialects.base import Dialect, ToolUse, error_text
 from otel_stall.dialects.calls import call_of, recovered_call
 from otel_stall.dialects.registry import GENAI, MARKERS, dialect_of, dialect_of_library
 from otel_stall.dialects.span import RawSpan
@@ -21,6 +22,7 @@ from otel_stall.store.schema import Row, signed, trace_columns
 _LATEST_NS = 2**63 - 1
 _MAX_LABELS = 64
 _REASONS = tuple(Reason)
+_library_key = functools.lru_cache(maxsize=256)(short_hash)
 
 
 def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
@@ -57,7 +59,10 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
 
     hints = dialect.hints(span.name, attributes)
     policy = for_agent(policy, hints.agent)
-    columns |= _hint_columns(hints) | policy_columns(policy) | {"library_key": short_hash(span.library)}
+    columns["library_key"] = _library_key(span.library)
+    columns.update(policy_columns(policy), agent=hints.agent)
+    if hints.scope or hints.turn:
+        columns.update(scope_hint=_hashed(hints.scope), turn_hint=_hashed(hints.turn))
     if role == "tool":
         use = dialect.use(span)
         shown = preview_columns(use.args, use.result) if previews else {}
@@ -67,8 +72,11 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
         return [Row(*head, role, **columns, failed=span.failed, answer=_step_error(span))]
     if role == "agent":
         return [Row(*head, role, **columns, **_run_columns(span, dialect), **_usage(span, dialect))]
-    row = Row(*head, role, **columns)
-    return [row._replace(**_usage(span, dialect)), *_recovered(row, span, dialect, policy, previews)]
+    rows = [Row(*head, role, **columns, **_usage(span, dialect))]
+    replies, requests = dialect.replies(span), dialect.requests(span)
+    if replies or requests:
+        rows += _recovered(Row(*head, role, **columns), replies, requests, policy, previews)
+    return rows
 
 
 def _stamped(span: RawSpan, previews: bool) -> dict[str, Any]:
@@ -102,12 +110,14 @@ def _stamped(span: RawSpan, previews: bool) -> dict[str, Any]:
     return columns
 
 
-def _recovered(model: Row, span: RawSpan, dialect: Dialect, policy: Policy, previews: bool) -> Iterator[Row]:
+def _recovered(
+    model: Row, replies: list[ToolUse], requests: list[ToolUse], policy: Policy, previews: bool
+) -> Iterator[Row]:
     """Rows for calls that may have left no span. SQL keeps those that indeed have none."""
 
     def row(use: ToolUse, source: str, place: int, at_ns: int) -> Row:
         return model._replace(
-            span_id=short_hash(f"{span.span_id}:{source}:{place}"),
+            span_id=short_hash(f"{model.span_id}:{source}:{place}"),
             start_ns=at_ns,
             duration_ns=0,
             role="tool",
@@ -118,12 +128,12 @@ def _recovered(model: Row, span: RawSpan, dialect: Dialect, policy: Policy, prev
             **(preview_columns(use.args, use.result) if previews else {}),
         )
 
-    for place, use in enumerate(dialect.replies(span)):
-        yield row(use, "reply", place, max(0, span.start_ns - 1))
-    for place, use in enumerate(dialect.requests(span)):
+    for place, use in enumerate(replies):
+        yield row(use, "reply", place, max(0, model.start_ns - 1))
+    for place, use in enumerate(requests):
         # Its step holds the error, which SQL mixes into the key and the answer.
         use.result, use.failed = "rejected", True
-        yield row(use, "request", place, max(span.start_ns, span.end_ns))
+        yield row(use, "request", place, model.start_ns + model.duration_ns)
 
 
 def _step_error(span: RawSpan) -> int | None:
@@ -157,14 +167,10 @@ def _usage(span: RawSpan, dialect: Dialect) -> dict[str, Any]:
     return {"model": dialect.model(span), "input_tokens": input_tokens, "output_tokens": output_tokens}
 
 
-def _hint_columns(hints: Hints) -> dict[str, Any]:
-    return {"agent": hints.agent, "scope_hint": _hashed(hints.scope), "turn_hint": _hashed(hints.turn)}
-
-
 def _hashed(name: str | None) -> int | None:
     return None if name is None else short_hash(name)
 
 
 def _ordinal(value: object) -> int | None:
-    number = integer(value)
+    number = value if value is None or type(value) is int else integer(value)
     return number if number is not None and 0 < number < 2**31 else None

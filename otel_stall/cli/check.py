@@ -2,7 +2,15 @@
 
 import click
 
-from otel_stall.cli.file_options import counted, files_argument, policy_option, run_file_options, staged, summary
+from otel_stall.cli.file_options import (
+    answers,
+    counted,
+    files_argument,
+    policy_option,
+    run_file_options,
+    staged,
+    summary,
+)
 from otel_stall.cli.options import format_option, output_option
 from otel_stall.intake.reading import Options
 
@@ -46,14 +54,12 @@ def command(
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from otel_stall.analysis.engine import Selection, open_engine
     from otel_stall.cli.output import format_of, write_table
 
     with staged(files, options, policy) as staging:
         runs = pa.table({name: pa.array([], pa.int64()) for name in _COLUMNS})
-        if staging.rows:
-            with open_engine(staging.store, Selection(max_stalls=max_stalls)) as engine:
-                runs = staging.in_input_order(engine.query(_VERDICTS)).select(_COLUMNS)
+        if parts := list(answers(staging, _VERDICTS, max_stalls)):
+            runs = staging.in_input_order(pa.concat_tables(parts)).select(_COLUMNS)
     if len(runs) or output or format_of(format, output) != "table":
         write_table(runs, format, output)
     calls, blind_calls = (pc.sum(runs[name]).as_py() or 0 for name in ("calls", "blind_calls"))

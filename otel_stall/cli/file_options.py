@@ -19,6 +19,8 @@ from otel_stall.intake.reading import FORMATS, Options
 from otel_stall.intake.sources import STDIN, Source, sources_of
 
 if TYPE_CHECKING:  # these load Arrow, which --help can do without
+    import pyarrow as pa
+
     from otel_stall.intake.staging import Staging
 
 _Decorator = Callable[[Command], Command]
@@ -121,6 +123,16 @@ def _progress(sources: Sequence[Source]) -> Iterator[Callable[[int], None] | Non
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=None if None in sizes else sum(filter(None, sizes)))
         yield functools.partial(bar.advance, task)
+
+
+def answers(staging: Staging, sql: str, max_stalls: int | None = None) -> Iterator[pa.Table]:
+    """A query's rows for each part of the staged runs."""
+    from otel_stall.analysis.engine import Selection, open_engine
+    from otel_stall.intake.parts import parts_of
+
+    for part in parts_of(staging.store, staging.rows):
+        with open_engine(part, Selection(max_stalls=max_stalls)) as engine:
+            yield engine.query(sql)
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,7 +2,7 @@
 
 import click
 
-from otel_stall.cli.file_options import files_argument, policy_option, run_file_options, staged, summary
+from otel_stall.cli.file_options import answers, files_argument, policy_option, run_file_options, staged, summary
 from otel_stall.cli.options import store_option
 from otel_stall.intake.reading import Options
 
@@ -25,15 +25,13 @@ def command(files: tuple[str, ...], store: str, policy: str | None, previews: bo
     Example:
       otel-stall ingest traces/ calls.csv --store stalls
     """
-    from otel_stall.analysis.engine import open_engine
     from otel_stall.store.folder import Store
 
     target = Store(store)
     target.check_format()  # before the long part
     with staged(files, options, policy, previews) as staging:
         totals = dict.fromkeys(("runs", "calls", "blind_calls"), 0)
-        if staging.rows:
-            with open_engine(staging.store) as engine:
-                totals = {name: int(total or 0) for name, total in engine.query(_TOTALS).to_pylist()[0].items()}
-            target.copy_from(staging.store)
+        for part in answers(staging, _TOTALS):
+            totals = {name: total + int(part[name][0].as_py() or 0) for name, total in totals.items()}
+        target.copy_from(staging.store)
     click.echo(summary("Stored", staging, **totals), err=True)

@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from otel_stall.analysis.engine import open_engine
+from otel_stall.intake import parts
 from otel_stall.store.folder import Store
 from tests.intake import writers as w
 from tests.intake.writers import READ, SEARCH, STUCK
@@ -48,6 +49,16 @@ def test_check_prints_a_line_a_run_in_order_and_exits_with_1_on_a_stall():
     ]
     assert result.exit_code == 1
     assert "Checked 2 runs with 7 calls (0 blind) from 1 file. Skipped nothing." in result.stderr
+
+
+def test_input_that_is_judged_in_parts_gives_the_same_answer(here, monkeypatch):
+    spans = [span for _ in range(2) for span in w.sdk_spans(STUCK)]
+    (here / "spans").write_bytes(w.lines(w.otlp_request([span]) for span in spans[::2] + spans[1::2] + spans))
+    whole = cli_rows("check", "spans", "runs.jsonl")
+    monkeypatch.setattr(parts, "PART_ROWS", 10)
+    assert [row["stop_call"] for row in whole] == [4, 4, 4, None]
+    assert cli_rows("check", "spans", "runs.jsonl") == whole
+    assert "Stored 4 runs with 17 calls" in ingest("spans", "runs.jsonl").stderr
 
 
 def test_the_threshold_comes_from_the_flag_or_else_the_policy(here):

@@ -9,8 +9,8 @@ in the system's cache, and is the best of a few. "The whole rule" starts with no
 import argparse
 import contextlib
 import datetime
-import io
 import multiprocessing
+import os
 import resource
 import shutil
 import sys
@@ -51,7 +51,7 @@ def query(location: str, sql: str, selection: Selection | None = None) -> None:
 
 
 def command(location: str, name: str) -> None:
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
         status = program([name, "--store", location], standalone_mode=False)
     if status:
         raise RuntimeError(f"`otel-stall {name}` ended with {status}")

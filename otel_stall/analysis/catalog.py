@@ -22,7 +22,7 @@ _READ = re.compile(r"(?:\bFROM|\bJOIN)\s+(\w+)")
 class Definition(NamedTuple):
     """A statement of `queries/views/`.
 
-    A table is worth computing once. It must be computable trace by trace from `stored_spans` alone, and have a
+    A table is worth computing once. Unless it reads outcomes, it must be computable trace by trace, and have a
     `trace_key` or a `run_key`: that is what lets an engine build it in slices, and keep them.
     """
 
@@ -30,6 +30,12 @@ class Definition(NamedTuple):
     is_table: bool
     select: str
     reads: frozenset[str]
+    reads_outcomes: bool
+    """Itself, or through what it reads."""
+
+    @property
+    def is_sliced(self) -> bool:
+        return self.is_table and not self.reads_outcomes
 
 
 @functools.cache
@@ -44,7 +50,8 @@ def definitions() -> Mapping[str, Definition]:
                 raise ValueError(f"{path}: each statement must begin CREATE OR REPLACE TEMP TABLE (or VIEW) name AS")
             kind, name, select = parts.groups()
             reads = frozenset(_READ.findall(select)).intersection([*SOURCES, *found])
-            found[name] = Definition(name, kind == "TABLE", select, reads)
+            reads_outcomes = any(found[read].reads_outcomes if read in found else read == SOURCES[1] for read in reads)
+            found[name] = Definition(name, kind == "TABLE", select, reads, reads_outcomes)
     return found
 
 
@@ -52,7 +59,7 @@ def required(names: Collection[str], *, through_tables: bool) -> list[str]:
     """Those of these names that are sources, tables or views, with all that they read, in order."""
     wanted = set(names)
     for definition in reversed(list(definitions().values())):
-        if definition.name in wanted and (through_tables or not definition.is_table):
+        if definition.name in wanted and (through_tables or not definition.is_sliced):
             wanted |= definition.reads
     return [name for name in (*SOURCES, *definitions()) if name in wanted]
 

@@ -1,12 +1,25 @@
--- One row per run. Times and days are UTC, and null where the source had no clock.
-CREATE OR REPLACE TEMP VIEW runs AS
+-- One row per run whose outcome was recorded after the fact, under its run id or its trace id. The latest wins.
+CREATE OR REPLACE TEMP TABLE late_outcomes AS
 WITH latest AS (
     SELECT id, max_by(outcome, recorded_ns) AS outcome, max(recorded_ns) AS recorded_ns
     FROM stored_outcomes
     GROUP BY id
-),
+)
 
-dated AS (
+SELECT
+    run_key,
+    CASE
+        WHEN by_trace.recorded_ns > by_run.recorded_ns THEN by_trace.outcome
+        ELSE coalesce(by_run.outcome, by_trace.outcome)
+    END AS late_outcome
+FROM run_facts
+LEFT JOIN latest AS by_run ON by_run.id = run_facts.run_id
+LEFT JOIN latest AS by_trace ON by_trace.id = run_facts.trace_id
+WHERE coalesce(by_run.id, by_trace.id) IS NOT NULL;
+
+-- One row per run. Times and days are UTC, and null where the source had no clock.
+CREATE OR REPLACE TEMP VIEW runs AS
+WITH dated AS (
     SELECT *, CASE WHEN start_ns >= 86400000000000 THEN make_timestamp(start_ns // 1000) END AS started_at
     FROM run_facts
 )
@@ -19,13 +32,8 @@ SELECT
     calls, blind_calls, input_tokens, output_tokens, peak_stalls, reason,
     stall_reason, stop_call, stall_agent, stall_tool, stall_call_fp,
     calls_after, input_tokens_after, output_tokens_after, seconds_after,
-    CASE
-        WHEN by_trace.recorded_ns > by_run.recorded_ns THEN by_trace.outcome
-        ELSE coalesce(by_run.outcome, by_trace.outcome, dated.outcome)
-    END AS outcome,
+    coalesce(late_outcome, outcome) AS outcome,
     max_stalls, nudge_at, haltable, halted, live, live_stall_reason,
     blind_calls > 0 AS blind,
     complete
-FROM dated
-LEFT JOIN latest AS by_run ON by_run.id = dated.run_id
-LEFT JOIN latest AS by_trace ON by_trace.id = dated.trace_id;
+FROM dated LEFT JOIN late_outcomes USING (run_key);

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.fleet import write_fleet
-from otel_stall.analysis.catalog import definitions, offered, required
+from otel_stall.analysis.catalog import definitions
 from otel_stall.analysis.engine import Selection, open_engine, slices
 from otel_stall.analysis.engine.listing import Listing
 from otel_stall.errors import InputError
@@ -62,12 +62,6 @@ def test_cold_warm_and_no_cache_all_equal_a_bare_shell(tmp_path, monkeypatch, bu
     monkeypatch.setenv("OTEL_STALL_CACHE", "off")
     assert computed() == expected
     assert builds
-
-
-def test_no_table_reads_outcomes_which_would_leave_it_stale():
-    for name, definition in definitions().items():
-        if definition.is_table and name in offered():
-            assert "stored_outcomes" not in required([name], through_tables=True)
 
 
 def test_late_spans_outcomes_and_another_policy_are_never_stale(tmp_path, builds):

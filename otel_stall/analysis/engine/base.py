@@ -139,7 +139,7 @@ class Engine(ABC):
     def _define(self, names: Collection[str]) -> None:
         missing = [name for name in required(names, through_tables=False) if name not in self._defined]
         views = {name: definitions()[name] for name in missing if name not in SOURCES}
-        views = {name: view for name, view in views.items() if not view.is_table}
+        views = {name: view for name, view in views.items() if not view.is_sliced}
         self._provide([name for name in missing if name not in views])
         for name in missing:
             if name not in views:
@@ -148,7 +148,7 @@ class Engine(ABC):
                 self._create(f"all_{name}", views[name].select)
                 self._create(name, self._selected_rows(name))
             else:
-                self._create(name, views[name].select)
+                self._create(name, views[name].select, is_table=views[name].is_table)
             self._defined.add(name)
 
     def _forget(self, names: Collection[str]) -> None:

@@ -4,8 +4,9 @@ import contextlib
 import glob
 import itertools
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -19,6 +20,8 @@ MEMORY_VARIABLE = "OTEL_STALL_MEMORY"
 _LEAST_MEMORY_MB = 1000
 _MEMORY_PER_THREAD_MB = 250
 _NUMBERS = itertools.count()
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
 
 
 class Session:
@@ -55,6 +58,18 @@ class Session:
 
     def threads(self) -> int:
         return int(self.rows("SELECT current_setting('threads')")[0][0])
+
+    def share_out(self, work: Callable[[_Job], _Result], jobs: Sequence[_Job]) -> list[_Result]:
+        """Do jobs in sibling sessions. A thread to each costs less than all threads to one after another."""
+        threads = self.threads()
+        callers = max(1, min(threads, len(jobs)))
+        self.execute(f"SET threads = {threads - callers + 1}")  # a caller's own thread works too
+        pool = ThreadPoolExecutor(callers)
+        try:
+            return list(pool.map(work, jobs))
+        finally:
+            pool.shutdown(cancel_futures=True)
+            self.execute(f"SET threads = {threads}")
 
     def close(self) -> None:
         self._connection.close()
@@ -98,7 +113,7 @@ class Session:
         """Compute these tables from this session's `stored_spans`, with all that they need."""
         for name in required(names, through_tables=True):
             if name in definitions() and name not in self._built:
-                _, is_table, select, _ = definitions()[name]
+                _, is_table, select, *_ = definitions()[name]
                 if is_table:
                     [(self.sizes[name],)] = self.rows(f"CREATE TEMP TABLE built_{name} AS {select}")
                     # Told that a table is empty, the planner drops all the work that hangs on it.

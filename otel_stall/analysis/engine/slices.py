@@ -11,7 +11,6 @@ import itertools
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -98,9 +97,12 @@ class Slicer:
 
     def scans(self, tables: Collection[str]) -> dict[str, str]:
         """What to write after FROM for each of these tables."""
-        stale = [
-            piece for piece in self._slices if not all(self._fetch(piece.key, self._item(piece, t)) for t in tables)
-        ]
+        if not tables:
+            return {}
+        found = self._session.share_out(
+            lambda piece: all(self._fetch(piece.key, self._item(piece, table)) for table in tables), self._slices
+        )
+        stale = [piece for piece, is_cached in zip(self._slices, found, strict=True) if not is_cached]
         if stale:
             self._build_all(stale, tables)
         return {
@@ -135,8 +137,7 @@ class Slicer:
             if day not in self._index_keys:
                 files = [(os.path.basename(file.path), file.size_bytes) for file in self._listing.days[day]]
                 self._index_keys[day] = Key(day, "traces", digest([_LAYOUT, *files]))
-        with ThreadPoolExecutor(2) as pool:
-            paths = list(pool.map(self._index, sorted(days)))
+        paths = self._session.share_out(self._index, sorted(days))
         return _HOMES.format(scan=local_scan(paths), first=min(self._own_days), last=max(self._own_days))
 
     def _index(self, day: datetime.date) -> str:
@@ -154,12 +155,7 @@ class Slicer:
                 SELECT first_day, kind, trace_key FROM ({self._homes(self.days)}) ORDER BY ALL"""
             )
             self._has_homes = True
-        # A slice is too small to keep all threads busy from start to end, so several are built at once.
-        pool = ThreadPoolExecutor(max(2, self._session.threads() // 2))
-        try:
-            list(pool.map(lambda batch: self._build(batch, tables), _batches(slices, self._max_weight)))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        self._session.share_out(lambda batch: self._build(batch, tables), list(_batches(slices, self._max_weight)))
 
     def _build(self, batch: Sequence[Slice], tables: Collection[str]) -> None:
         bounds = ", ".join(
@@ -215,7 +211,7 @@ class Slicer:
 
 
 def _offered_tables() -> list[str]:
-    return [name for name in offered() if name in definitions() and definitions()[name].is_table]
+    return [name for name in offered() if name in definitions() and definitions()[name].is_sliced]
 
 
 def _batches(slices: Iterable[Slice], max_weight: int) -> Iterator[list[Slice]]:

@@ -65,7 +65,7 @@ class SparkEngine(Engine):
     def _provide(self, names: Collection[str]) -> None:
         for name in required(names, through_tables=True):
             if name not in self._built:
-                _, is_table, select, reads = definitions()[name]
+                _, is_table, select, reads, _ = definitions()[name]
                 inputs = ", ".join(f"{read} AS (SELECT * FROM work_{read})" for read in sorted(reads))
                 select = f"WITH {inputs} SELECT * FROM ({select}) AS defined" if reads else select
                 self._create(f"work_{name}", select, is_table=is_table)

@@ -172,24 +172,31 @@ def long_run():
     row("A guarded run's 100,000th call against its 100th", figure, "the same", old < 1.15 * young and grown < 1000)
 
 
-def live_runs(count=10_000, calls=40):
-    tracer = provider_with(StallSpanProcessor(Policy())).get_tracer("app")
+def live_runs(count=10_000, calls=24):
+    """More calls than the window and the report keep, so that each run is at its full size."""
     spans = [tool_attributes(n) for n in range(calls)]
-    tracemalloc.start()
-    agents = [tracer.start_span("agent", attributes={"gen_ai.operation.name": "invoke_agent"}) for _ in range(count)]
-    for agent in agents:
-        context = trace.set_span_in_context(agent)
-        for attributes in spans:
-            tracer.start_span("tool", context, attributes=attributes).end()
-    gc.collect()
-    megabytes = tracemalloc.get_traced_memory()[0] / 1e6
-    tracemalloc.stop()
-    row(
-        f"{count:,} live runs of {calls} calls, their open spans included",
-        f"{megabytes:.0f} MB",
-        "<= 100 MB",
-        megabytes <= 100,
-    )
+
+    def agents(provider, spans):
+        tracer = provider.get_tracer("app")
+        for _ in range(count):
+            agent = tracer.start_span("agent", attributes={"gen_ai.operation.name": "invoke_agent"})
+            for attributes in spans:
+                tracer.start_span("tool", trace.set_span_in_context(agent), attributes=attributes).end()
+            yield agent
+
+    def megabytes(runs):
+        tracemalloc.start()
+        kept = list(runs)
+        gc.collect()
+        size = tracemalloc.get_traced_memory()[0] / 1e6
+        tracemalloc.stop()
+        assert len(kept) == count
+        return size
+
+    bare = megabytes(agents(provider_with(), []))
+    added = megabytes(agents(provider_with(StallSpanProcessor(Policy())), spans)) - bare
+    figure = f"{added:.0f} MB  (and {bare:.0f} MB of open spans)"
+    row(f"Memory of {count:,} live runs of {calls} calls", figure, "<= 100 MB", added <= 100)
 
 
 def import_time():

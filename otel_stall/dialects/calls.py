@@ -21,7 +21,7 @@ def call_of(
 ) -> Call:
     """The call of a tool span. Fingerprints that the application set on the span come before any computed here."""
     rules, attributes = for_tool(policy, use.tool), span.attributes
-    call = begin_call(use.tool, use.args, rules, start_ns=span.start_ns)
+    call = begin_call(use.tool, use.args, rules, None, span.start_ns)
     explicit = False
     if not _OWN.isdisjoint(attributes):
         call.kind = call.kind or kind_in(attributes)
@@ -38,13 +38,13 @@ def call_of(
         use.args,
         use.result,
         rules,
-        failed=use.failed,
-        generic_error=use.generic_error,
-        state_fp=state_fp,
-        wrote=wrote,
-        pending=pending,
-        explicit=explicit,
-        end_ns=span.end_ns,
+        use.failed,
+        use.generic_error,
+        state_fp,
+        wrote,
+        pending,
+        explicit,
+        span.end_ns,
     )
 
 

@@ -1,6 +1,5 @@
 """One call may leave several spans. This tells the copies from the one that counts."""
 
-from collections import deque
 from typing import Any
 
 from otel_stall.dialects.base import ToolUse
@@ -22,7 +21,7 @@ class Copies:
     _several_libraries = False
 
     def __init__(self) -> None:
-        self._recent: deque[tuple[str, str, str, int]] = deque(maxlen=_REMEMBERED)
+        self._recent: list[tuple[str, str, str, int]] = []
         self.guarded_calls: dict[str, int] = {}
         """When a guard's latest call of each tool ended."""
 
@@ -30,8 +29,8 @@ class Copies:
         """Note an instrumentation that reports calls. Where there are two, each call may have two spans."""
         if self._library is None:
             self._library = library
-        elif library != self._library and not self._several_libraries:
-            self._recent, self._several_libraries = deque(self._recent, _REMEMBERED_WITH_TWO_LIBRARIES), True
+        elif library != self._library:
+            self._several_libraries = True
 
     def note_adapter(self, span: Any) -> None:
         with process.lock:
@@ -59,7 +58,7 @@ class Copies:
             for call_id, tool, library, end_ns in tuple(self._recent)
         ):
             return True
-        self._recent.append((use.call_id, use.tool, span.library, span.end_ns))
+        self._remember((use.call_id, use.tool, span.library, span.end_ns))
         return False
 
     def is_recovered(self, use: ToolUse, library: str) -> bool:
@@ -68,5 +67,9 @@ class Copies:
             return False
         known = any(one[:2] == (use.call_id, use.tool) and one[2] != library for one in tuple(self._recent))
         if not known:
-            self._recent.append((use.call_id, use.tool, library, 0))
+            self._remember((use.call_id, use.tool, library, 0))
         return known
+
+    def _remember(self, call: tuple[str, str, str, int]) -> None:
+        self._recent.append(call)
+        del self._recent[: -_REMEMBERED_WITH_TWO_LIBRARIES if self._several_libraries else -_REMEMBERED]

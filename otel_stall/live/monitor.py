@@ -69,7 +69,7 @@ class Monitor:
             node.presumed_agent = parent is None or parent.library_dialect is not dialect
         if (role != "tool" and role != "model") or names.ORIGIN in node.attributes:
             return
-        holder = self._holder(node)
+        holder = parent if parent and parent.started_as == "agent" else self._holder(node)
         if holder is None:
             return
         if role == "model":
@@ -87,7 +87,7 @@ class Monitor:
 
     def ending(self, node: Node, end_ns: int) -> None:
         """The span is about to end, and can still be stamped."""
-        role = node.role()
+        role = node.started_as if node.started_in else node.role()
         if node.overlap and node.started_in:
             node.started_in.in_flight.discard(node)
         if names.ORIGIN in node.attributes:  # the guard's, or one that another processor has counted
@@ -105,8 +105,13 @@ class Monitor:
     def _tool_ended(self, node: Node, end_ns: int) -> None:
         dialect, span = node.dialect(), view_of(node.span, node.attributes, node.library, end_ns)
         use, hints = dialect.use(span), dialect.hints(span.name, span.attributes)
-        holder = self._holder(node) or node
-        lane = holder.lane() if hints.scope is None else _lane(holder, hints)
+        lane = node.started_in
+        if lane is None or hints.scope is not None or lane.holder is not node.parent:
+            # Spans in between may have been given their roles since this one started.
+            holder = self._holder(node) or node
+            lane = _lane(holder, hints)
+        else:
+            holder = lane.holder
         if len(lane.seen) < lane.requested:
             lane.seen.append((use.tool, use.call_id))
         if (holder.started_as != "agent" and _is_inner_copy(node, holder, use)) or lane.copies.is_copy(use, span):

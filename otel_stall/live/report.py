@@ -38,7 +38,7 @@ class Report:
     writes: int
     """How far the write counter rose."""
     traces: tuple[StepTrace, ...]
-    """The latest calls, up to 32."""
+    """The latest calls, up to 16."""
 
     @property
     def ok(self) -> bool:

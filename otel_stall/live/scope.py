@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -27,13 +26,12 @@ from otel_stall.rule.policy import Policy, for_agent, may_halt
 from otel_stall.rule.reasons import Reason
 from otel_stall.rule.tracker import Tracker, Verdict
 
-MAX_TRACES = 32
+MAX_TRACES = 16
 MAX_TURN_CALLS = 1000
 """Calls that overlap without end would make one endless turn, so a turn closes here at the latest."""
 
 OnStall = Callable[[Report], object]
 _CALLS, _BLIND_CALLS = (health.CALLS, ""), (health.BLIND_CALLS, "")
-_WROTE = {"None": None, "True": True, "False": False}
 
 
 def _new_key() -> int:
@@ -111,7 +109,7 @@ class Scope:
         self.last_tools: tuple[str, ...] = ()
         """The tools of the last turn that counted towards a stall."""
         self._first_stall: tuple[Reason | None, tuple[str, ...]] | None = None
-        self._traces: deque[str] = deque(maxlen=MAX_TRACES)
+        self._traces: list[tuple[str | None, str | None, bool | None]] = []
         self._start_counting(run.key if top else _new_key())
 
     def _start_counting(self, key: int) -> None:
@@ -165,15 +163,15 @@ class Scope:
                 counted = not tracker.was_in_last_turn(call)
             self.steps += 1
             self._clock_ns = call.end_ns
-            self._traces.append(f"{call.call_fp or ''}\n{call.state_fp or ''}\n{call.wrote}")
+            self._traces.append((call.call_fp, call.state_fp, call.wrote))
+            del self._traces[:-MAX_TRACES]
             process.counts[_CALLS] += 1
             if counted:
                 self.turn_id = turn_id
                 self._seq += 1
-                tracker.add(call)
                 stamps[names.TURN] = tracker.turns + 1
                 stamps[names.SEQ] = self._seq
-                stamps[names.COUNT] = tracker.peek().stalls
+                stamps[names.COUNT] = tracker.add(call).stalls
                 if call.key is None and not call.only_sleeps:
                     process.counts[_BLIND_CALLS] += 1
         if stalled:
@@ -227,7 +225,6 @@ class Scope:
         with process.lock:
             traces, steps, stalls = list(self._traces), self.steps, self._tracker.last.stalls
         stall_reason, tools = self._first_stall or (None, ())
-        parts = [trace.split("\n") for trace in traces]
         return Report(
             run_id=self.run.id,
             trace_id=f"{self.span.trace_id:032x}" if self.span.is_valid else None,
@@ -238,10 +235,7 @@ class Scope:
             steps=steps,
             stalls=stalls,
             writes=0 if self.writes_seen is None else self.writes_seen - (self.writes_at_start or 0),
-            traces=tuple(
-                StepTrace(index, part[0] or None, part[1] or None, _WROTE[part[-1]])
-                for index, part in enumerate(parts, steps - len(parts) + 1)
-            ),
+            traces=tuple(StepTrace(index, *trace) for index, trace in enumerate(traces, steps - len(traces) + 1)),
         )
 
     def _close(self) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """The call record: all that the rule knows of one tool call, and how it is made from the call's content."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Literal
@@ -67,7 +68,7 @@ def begin_call(tool: str, args: object, rules: ToolRules, kind: Kind | None = No
             fields = args if isinstance(args, Mapping | str) else parsed(canonical(args))
             if isinstance(fields, Mapping):
                 args = {name: value for name, value in fields.items() if name not in rules.ignore_args}
-        text = canonical({"args": args, "tool": tool})
+        text = f'{{"args":{canonical(args)},"tool":{rules.quoted_name}}}'
     except UnstableValueError as error:
         call.problem = f"the arguments of {tool!r} cannot be fingerprinted: {error}"
         return call
@@ -82,7 +83,6 @@ def finish_call(
     args: object,
     result: object,
     rules: ToolRules,
-    *,
     failed: bool = False,
     generic_error: bool = False,
     state_fp: str | None = NO_SNAPSHOT,
@@ -100,11 +100,7 @@ def finish_call(
     call.failed, call.wrote, call.state_fp, call.end_ns = failed, wrote, state_fp or None, end_ns
     text = result if isinstance(result, str) else _result_text(call, result)
     if text is not None and call.result_fp is None:
-        hashed = text
-        for pattern in rules.masks:
-            hashed = pattern.sub("\x00", hashed)
-        call.result_fp = sha256(masked(hashed)).hexdigest()
-        generic_error = generic_error or not text or text.isspace()
+        call.result_fp = sha256(masked(_without(rules.masks, text) if rules.masks else text)).hexdigest()
 
     call.pending = pending or call.kind == "poll"
     if rules.infer_waiting:
@@ -123,11 +119,17 @@ def finish_call(
         return call
 
     if rules.churn:
-        if failed and call.result_fp is not None and not generic_error:
+        if failed and call.result_fp is not None and not generic_error and (text is None or text.strip()):
             call.answer = short_hash(f"{call.tool}:error:{call.result_fp}")
         elif state_fp and call.kind == "write":
             call.answer = short_hash(f"{call.tool}:state:{state_fp}")
     return call
+
+
+def _without(masks: Iterable[re.Pattern[str]], text: str) -> str:
+    for mask in masks:
+        text = mask.sub("\x00", text)
+    return text
 
 
 def _result_text(call: Call, result: object) -> str | None:

@@ -77,7 +77,7 @@ def _encoder() -> Callable[[object, int], Iterable[str]]:
 
 
 _encode = _encoder()
-_scan = json.JSONDecoder().raw_decode
+_scan: Callable[[str, int], tuple[object, int]] = vars(json.JSONDecoder())["scan_once"]
 
 
 def _with_text_keys(value: object) -> object:
@@ -113,8 +113,8 @@ def parsed(value: object) -> object:
         return value
     text = value.strip()
     try:
-        found, end = _scan(text)
-    except (ValueError, RecursionError):
+        found, end = _scan(text, 0)
+    except (StopIteration, ValueError, RecursionError):
         return value
     return found if end == len(text) else value
 

@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from otel_stall.errors import InputError
-from otel_stall.rule.fingerprint import short_hash
+from otel_stall.rule.fingerprint import canonical, short_hash
 from otel_stall.rule.waiting import is_sleeping_tool
 
 Kind = Literal["read", "write", "poll", "ignore"]
@@ -28,7 +28,8 @@ class PolicyError(InputError):
         self.path = path
 
 
-class ToolRules(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class ToolRules:
     """A policy's settings for one tool, with every override applied."""
 
     kind: Kind | None
@@ -39,6 +40,7 @@ class ToolRules(NamedTuple):
     infer_waiting: bool
     churn: bool
     named_for_sleep: bool
+    quoted_name: str
 
 
 def _is_count(value: object, least: int) -> bool:
@@ -201,6 +203,7 @@ def for_tool(policy: Policy, tool: str) -> ToolRules:
             infer_waiting=settings["infer_waiting"],
             churn=settings["churn"],
             named_for_sleep=is_sleeping_tool(tool),
+            quoted_name=canonical(tool),
         )
     return rules
 

@@ -13,7 +13,6 @@ Churn is counted beside laps: turns in a row that get the same answers, whatever
 `queries/rule/` is the same rule in SQL. Change both together.
 """
 
-from collections import deque
 from typing import Literal, NamedTuple
 
 from otel_stall.rule.call import Call
@@ -21,6 +20,7 @@ from otel_stall.rule.reasons import Reason
 
 CHURN_PER_STALL = 3
 _MAX_TOOLS_REMEMBERED = 10_000
+_NEVER = -(2**29)
 
 
 class Verdict(NamedTuple):
@@ -45,12 +45,13 @@ class Tracker:
 
     __slots__ = (
         "_answers",
+        "_forget_at",
+        "_fresh",
         "_fresh_ns",
         "_judged",
         "_laps",
         "_last_seen",
         "_polls",
-        "_recent",
         "_slept",
         "_tools_with_args",
         "_window",
@@ -66,71 +67,69 @@ class Tracker:
         """How many turns have closed."""
         self.last = _PROGRESS
         self._window = window
-        self._recent: deque[tuple[int, ...]] = deque()
-        self._last_seen: dict[int, int] = {}
+        self._fresh = False
+        self._last_seen: dict[int | None, int] = {}
+        """The last turn of each key. Keys that have left the window are dropped now and then."""
+        self._forget_at = window
         self._laps: dict[int | None, int] = {}
         self._answers: set[int | None] | None = None
         self._slept = False
         self._polls = 0
         self._fresh_ns: int | None = None
         self._tools_with_args: set[str] = set()
-        self._judged: Verdict | None = None
+        self._judged = _PROGRESS
 
-    def add(self, call: Call) -> None:
-        self.calls.append(call)
-        self._judged = None
-
-    def was_in_last_turn(self, call: Call) -> bool:
-        return bool(self._recent) and call.key in self._recent[-1] and not call.wrote
-
-    def peek(self) -> Verdict:
+    def add(self, call: Call) -> Verdict:
         """The verdict if the open turn closed now. A call that is still to come can change it."""
-        if self._judged is None:
-            self._judged = self._judge()
+        self.calls.append(call)
+        if not call.only_sleeps and (call.wrote or self._last_seen.get(call.key, _NEVER) <= self.turns - self._window):
+            self._fresh = True
+        if self._fresh:
+            self._judged = _PROGRESS if self._answers is None else self._counted("fresh", 0)
+        else:
+            self._judged = self._without_progress()
         return self._judged
 
+    def was_in_last_turn(self, call: Call) -> bool:
+        return self._last_seen.get(call.key) == self.turns and not call.wrote
+
     def close(self) -> Verdict:
-        verdict, calls, last_seen = self._judged or self._judge(), self.calls, self._last_seen
+        verdict, calls, last_seen = self._judged, self.calls, self._last_seen
         turn = self.turns = self.turns + 1
-        keys, answers, slept, end_ns = [], set(), False, 0
+        answered, slept, end_ns = True, False, 0
         for call in calls:
             if call.key is not None:
-                keys.append(call.key)
                 last_seen[call.key] = turn
             if call.tool not in self._tools_with_args and call.call_fp and not call.empty:
                 self._note_arguments(call.tool)
-            answers.add(call.answer)
+            answered = answered and call.answer is not None
             slept = slept or call.sleeps
             if call.end_ns > end_ns:
                 end_ns = call.end_ns
 
-        if verdict.status == "fresh":
-            self._laps.clear()
+        if self._fresh:
+            if self._laps:
+                self._laps.clear()
             self._polls, self._fresh_ns = 0, end_ns
         elif verdict.status == "waiting":
             self._polls, self._fresh_ns = self._polls + 1, self._waiting_since_ns()
         else:
-            for key in set(keys):
+            for key in {call.key for call in calls}:
                 self._laps[key] = self._laps.get(key, 0) + 1
 
-        self._recent.append(tuple(keys))
-        if len(self._recent) > self._window:
-            for key in self._recent.popleft():
-                if last_seen.get(key) == turn - self._window:
-                    del last_seen[key]
-        self._answers = None if None in answers else answers
-        self._slept, self.last, self.calls, self._judged = slept, verdict, [], None
+        if len(last_seen) > self._forget_at:
+            self._last_seen = {key: seen for key, seen in last_seen.items() if seen > turn - self._window}
+            self._forget_at = len(self._last_seen) * 5 // 4
+        self._answers = {call.answer for call in calls} if answered else None
+        self._slept, self.last, self.calls, self._fresh = slept, verdict, [], False
         return verdict
 
     def _note_arguments(self, tool: str) -> None:
         if len(self._tools_with_args) < _MAX_TOOLS_REMEMBERED:
             self._tools_with_args.add(tool)
 
-    def _judge(self) -> Verdict:
+    def _without_progress(self) -> Verdict:
         calls = self.calls
-        for call in calls:
-            if not call.only_sleeps and (call.wrote or call.key not in self._last_seen):
-                return _PROGRESS if self._answers is None else self._counted("fresh", 0)
         if self._slept or any(call.sleeps for call in calls) or all(call.pending for call in calls):
             last = self.last
             reason = Reason.STALL_PENDING_EXPIRED if self._waited_too_long() else None
@@ -150,7 +149,7 @@ class Tracker:
             return Reason.STALL_EMPTY_CALL
         if stalls > laps:
             return Reason.STALL_ARGUMENT_CHURN
-        if any(call.key not in self._recent[-1] for call in calls):
+        if not all(map(self.was_in_last_turn, calls)):
             return Reason.STALL_CYCLE
         if all(call.failed for call in calls):
             return Reason.STALL_REPEATED_ERROR

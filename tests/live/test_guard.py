@@ -264,7 +264,7 @@ def test_the_report_keeps_only_the_latest_calls():
     with Rig().watch() as run:
         for n in range(100):
             look(run, n)
-    assert [trace.index for trace in run.report.traces] == list(range(69, 101))
+    assert [trace.index for trace in run.report.traces] == list(range(85, 101))
 
 
 def test_misuse_is_told_at_once():

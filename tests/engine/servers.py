@@ -22,6 +22,15 @@ CREDENTIALS = {
     "AWS_REGION": REGION,
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+# On a few rows, compiling and planning again take Spark longer than running.
+FOR_FEW_ROWS = {
+    "sql.shuffle.partitions": 2,
+    "sql.codegen.wholeStage": "false",
+    "sql.codegen.factoryMode": "NO_CODEGEN",
+    "sql.adaptive.enabled": "false",
+    "sql.autoBroadcastJoinThreshold": -1,
+    "sql.ui.explainMode": "simple",
+}
 
 
 def find_weed():
@@ -134,7 +143,9 @@ def spark_connect(folder):
     """The address of a Spark Connect server."""
     [port] = free_ports(1)
     settings = {"connect.grpc.binding.address": "127.0.0.1", "connect.grpc.binding.port": port, "ui.enabled": "false"}
-    options = [text for name, value in settings.items() for text in ("--conf", f"spark.{name}={value}")]
+    options = [
+        text for name, value in (settings | FOR_FEW_ROWS).items() for text in ("--conf", f"spark.{name}={value}")
+    ]
     options += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
     server = _spark(folder, "connect", "org.apache.spark.deploy.SparkSubmit", "--master", "local[2]", *options)
     with contextlib.closing(server):

@@ -14,6 +14,9 @@ from otel_stall import ParquetSpanExporter, Reason
 from otel_stall.analysis import named
 from otel_stall.analysis.catalog import QUERIES
 from otel_stall.analysis.engine import Selection, open_engine
+from otel_stall.analysis.report import build_report
+from otel_stall.analysis.tuning import tune
+from otel_stall.cli.report import report_text
 from otel_stall.errors import InputError
 from otel_stall.store.folder import Store
 from tests.engine import servers
@@ -34,10 +37,10 @@ SHIPPED = sorted(
 
 @pytest.fixture(scope="module", autouse=True)
 def quick_java():
-    """On so few rows, compiling takes longer than running."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
-        patch.setenv("PYSPARK_SUBMIT_ARGS", "--conf spark.sql.shuffle.partitions=2 pyspark-shell")
+        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseParallelGC")
+        submit = " ".join(f"--conf spark.{name}={value}" for name, value in servers.FOR_FEW_ROWS.items())
+        patch.setenv("PYSPARK_SUBMIT_ARGS", f"--driver-memory 2g {submit} pyspark-shell")
         # Spark's workers keep the environment that they start with, and a later test has them read S3.
         for name, value in servers.CREDENTIALS.items():
             patch.setenv(name, value)
@@ -99,6 +102,9 @@ def test_every_shipped_query_and_view_gives_the_same_rows(store):
                     (name, *[pair for pair in zip(expected[1], found[1], strict=False) if pair[0] != pair[1]][:1])
                 )
         assert not differing
+        assert report_text(build_report(spark)) == report_text(build_report(duck))
+        on_spark, on_duck = (tune(engine, by=("agent", "tenant")).groups for engine in (spark, duck))
+        assert [(group.values, group.successes) for group in on_spark] == [(g.values, g.successes) for g in on_duck]
         given = {"prices": {"*": (3, 15)}, "compare": ("..2026-03-02", "2026-03-02..")}
         for name in ("waste", "regression"):
             assert comparable(named.run(spark, name, **given)) == comparable(named.run(duck, name, **given))
@@ -111,15 +117,13 @@ def test_every_shipped_query_and_view_gives_the_same_rows(store):
                 spark.query(sql)
 
 
-@pytest.mark.parametrize(
-    "command", [("report", "--since", "2026-03-02"), ("tune", "--by", "agent", "--format", "jsonl")]
-)
-def test_commands_print_the_same(store, command):
-    duck, spark = (cli(*command, "--store", store.root, "--engine", engine) for engine in ("duckdb", "spark"))
-    assert (spark.exit_code, spark.stdout) == (0, duck.stdout), spark.stderr
+def needs_pandas():
+    if not importlib.util.find_spec("pandas"):
+        missing("pandas, for PySpark's workers and its Connect client: pip install 'otel-stall[spark]'")
 
 
 def test_spark_compacts_and_reads_a_store_on_s3(s3):
+    needs_pandas()
     store = stored(s3.new_location(), run("one", "aaa", labels={"note": ODD}), run("two", "ab"))
     stored(store.location, run("one", "aaaa", labels={"note": ODD}), run("three", "a"))
     result = cli("compact", "--store", store.location, "--grace", "0", "--engine", "spark")
@@ -129,17 +133,23 @@ def test_spark_compacts_and_reads_a_store_on_s3(s3):
     assert keys == sorted(set(keys))
     assert len(keys) == 10
     assert not store.files("compaction")
-    assert answer(store, selection=Selection(where={"note": ODD}, max_stalls=3), engine="spark") == [("one", 4, 4)]
+    sql = "SELECT count(*), min(max_stalls) FROM stored_spans"
+    assert answer(store, sql, Selection(max_stalls=3), "spark") == [(10, 3)]
 
 
 def test_spark_connect(tmp_path):
-    if not importlib.util.find_spec("pandas"):
-        missing("Spark Connect's client: pip install 'otel-stall[spark]'")
-    store = stored(tmp_path / "store", run("overnight", "aaaa", "2026-03-01T23:59:45"), run("next", "ab"))
+    needs_pandas()
+    store = stored(
+        tmp_path / "store",
+        run("overnight", "aaaa", "2026-03-01T23:59:45", labels={"note": ODD}),
+        run("too late", "ab", labels={"note": ODD}),
+        run("no note", "ab", "2026-03-01T10:00"),
+    )
     with servers.spark_connect(tmp_path) as address:
         # PySpark cannot be a driver and a Connect client in one process.
         command = [sys.executable, "-m", "otel_stall", "sql", RUNS, "--store", store.root, "--until", "2026-03-02"]
-        result = subprocess.run([*command, "--engine", address, "--format", "jsonl"], capture_output=True, text=True)
+        command += ["--where", f"note={ODD}", "--engine", address, "--format", "jsonl"]
+        result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout) == {"run_id": "overnight", "calls": 4, "stop_call": 3}
 

@@ -75,8 +75,11 @@ class SparkEngine(Engine):
 
     def _create(self, name: str, select: str, *, is_table: bool = False) -> None:
         rows = self._sql(select)
-        # A checkpoint also cuts the plan short, which would otherwise double with each table.
-        (rows.localCheckpoint() if is_table else rows).createOrReplaceTempView(name)
+        if is_table:
+            rows = rows.localCheckpoint()  # which also cuts the plan short, or it would double with each table
+            if rows.isEmpty():  # told so, the planner drops all the work that hangs on it
+                rows = rows.limit(0)
+        rows.createOrReplaceTempView(name)
 
     @contextlib.contextmanager
     def _given(self, tables: Mapping[str, pa.Table]) -> Iterator[None]:

@@ -2,8 +2,8 @@
 
     python benchmarks/peer_speed.py PEERS_SCRIPT
 
-Run it with an interpreter that has otel-stall and the detectors. PEERS_SCRIPT is as for corpus_peers.py, and each of its
-functions wraps a generator of one verdict a call. Detectors that are not installed are passed over.
+Run it with an interpreter that has otel-stall and the detectors. PEERS_SCRIPT is as for corpus_peers.py, and each of
+its functions wraps a generator of one verdict a call. Detectors that are not installed are passed over.
 """
 
 import collections

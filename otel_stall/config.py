@@ -7,8 +7,8 @@ from typing import Any
 
 from otel_stall.errors import InputError
 from otel_stall.rule.policy import SETTINGS, Policy, PolicyError, checked
+from otel_stall.text_files import read_text
 
-MAX_POLICY_BYTES = 1 << 20
 _MAX_DOTS = 300
 _PREFIX = "OTEL_STALL_"
 _TEXT_SETTINGS = ("mode", "kind", "holdout_salt")
@@ -26,26 +26,7 @@ def load_policy(path: str | os.PathLike[str] | None = None, **defaults: Any) -> 
 
 
 def read_policy_text(path: str) -> str:
-    """A policy file's text, however an editor encoded it."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_POLICY_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the policy: {error.strerror}") from None
-    if len(data) > MAX_POLICY_BYTES:
-        raise InputError(f"{path}: a policy file may have at most {MAX_POLICY_BYTES:,} bytes")
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        encodings = ["utf-16"]
-    elif b"\x00" in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            return _tidied(data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a"), path)
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{path}: the policy is not text; save it as UTF-8")
+    return _tidied(read_text(path), path)
 
 
 def _from_file(path: str) -> Mapping[str, Any]:

@@ -7,7 +7,8 @@ import pytest
 
 from tests.support import ROOT
 
-LAYERS = ["cli", "analysis", "intake", "store", "adapters", "live", "dialects", "testing", "config", "rule", "errors"]
+LAYERS = ["cli", "analysis", "intake", "store", "adapters", "live", "dialects", "testing", "config", "rule"]
+LAYERS += ["text_files", "errors"]
 PACKAGE = ROOT / "otel_stall"
 
 

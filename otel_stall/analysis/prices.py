@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Iterator
 
-from otel_stall.analysis.text_files import read_text
 from otel_stall.errors import InputError
 from otel_stall.intake.cells import amount
+from otel_stall.text_files import read_text
 
 _EXAMPLE = "model,input_per_million,output_per_million"
 _COLUMNS = (r"model( name)?", r"(.* )?(input|prompt)( .*)?", r"(.* )?(output|completion)( .*)?")

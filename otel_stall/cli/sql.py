@@ -7,10 +7,10 @@ import click
 from otel_stall.analysis import named
 from otel_stall.analysis.engine import Selection, open_engine
 from otel_stall.analysis.prices import read_prices
-from otel_stall.analysis.text_files import read_text, text_from
 from otel_stall.cli import options
 from otel_stall.cli.output import aligned, format_of, warn, write_table, write_text
 from otel_stall.store.folder import Store
+from otel_stall.text_files import read_text, text_from
 
 _ROWS_FOR_PEOPLE = 50
 _SHARE_ENDINGS = ("_rate", "_share", "_low", "_high", "_change")

@@ -12,6 +12,7 @@ import pyarrow as pa
 from otel_stall.errors import InputError
 from otel_stall.intake import limits
 from otel_stall.intake.reading import Reading
+from otel_stall.text_files import encoding_of
 
 CHUNK_BYTES = 1 << 18
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -20,13 +21,6 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _ZSTD_SKIPPABLE = b"\x50\x2a\x4d\x18"
 _MAX_LAYERS = 2  # a server may gzip what is gzipped already
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _AS_WINDOWS_1252 = "otel_stall.windows-1252"
 
 
@@ -93,19 +87,6 @@ def zstd_message(data: bytes) -> bytes:
     if len(content) > limits.MAX_RECORD_CHARS:
         raise InputError(limits.RECORD_TOO_LARGE)
     return content
-
-
-def encoding_of(head: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    # Every format begins mostly in ASCII, which in UTF-16 has a zero in every other byte.
-    even, odd = head[0:400:2], head[1:400:2]
-    if odd.count(0) > len(odd) / 2 > even.count(0) * 4:
-        return "utf-16-le"
-    if even.count(0) > len(even) / 2 > odd.count(0) * 4:
-        return "utf-16-be"
-    return "utf-8"
 
 
 def text_ahead(stream: Stream) -> str:

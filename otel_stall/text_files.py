@@ -1,12 +1,32 @@
-"""Small text files, such as a query or a price list, however an editor encoded them."""
+"""Text however an editor encoded it, and small files of it, such as a policy, a query or a price list."""
 
+import codecs
 import os
 from typing import IO
 
 from otel_stall.errors import InputError
-from otel_stall.intake.decoding import encoding_of
 
 MAX_BYTES = 1 << 20
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def encoding_of(head: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if head.startswith(mark):
+            return encoding
+    # Every format begins mostly in ASCII, which in UTF-16 has a zero in every other byte.
+    even, odd = head[0:400:2], head[1:400:2]
+    if odd.count(0) > len(odd) / 2 > even.count(0) * 4:
+        return "utf-16-le"
+    if even.count(0) > len(even) / 2 > odd.count(0) * 4:
+        return "utf-16-be"
+    return "utf-8"
 
 
 def read_text(path: str | os.PathLike[str]) -> str:

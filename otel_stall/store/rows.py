@@ -1,7 +1,7 @@
 """A span's rows: read back from its stamps if it was judged live, else worked out by its dialect."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from otel_stall.dialects.base import Dialect, ToolUse, error_text
@@ -35,7 +35,8 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
     if not (0 <= span.start_ns <= _LATEST_NS and span.end_ns <= _LATEST_NS):
         raise InputError(f"span {span.name[:80]!r} has a time outside the years 1970 to 2262")
     attributes = span.attributes
-    head: tuple[Any, ...] = (
+    row: Callable[..., Row] = functools.partial(
+        Row,
         *trace_columns(span.trace_id),
         signed(span.span_id),
         signed(span.parent_id) if span.parent_id else None,
@@ -47,7 +48,9 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
         "version": text(span.resource.get("service.version")),
     }
     if attributes.get(names.ORIGIN) in ORIGINS and integer(attributes.get(names.RUN)) is not None:
-        return [Row(*head, **columns, **_stamped(span, previews))]
+        claimed = attributes.get(names.ROLE)
+        stamped_role = claimed if claimed in ("agent", "model", "verdict") else "tool"
+        return [row(stamped_role, **columns, **_stamped(span, stamped_role, previews))]
 
     dialect = dialect_of(span.library, attributes)
     plain = MARKERS.isdisjoint(attributes) and dialect_of_library(span.library) is None
@@ -55,7 +58,7 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
     if role == "other":
         # A trace with no agent span is a run all the same, and its root tells how that ended.
         ending = _run_columns(span, dialect) if span.parent_id is None else {"outcome": _outcome(span)}
-        return [Row(*head, role, **columns, **ending)]
+        return [row(role, **columns, **ending)]
 
     hints = dialect.hints(span.name, attributes)
     policy = for_agent(policy, hints.agent)
@@ -67,25 +70,23 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
         use = dialect.use(span)
         shown = preview_columns(use.args, use.result) if previews else {}
         call = call_columns(call_of(use, span, policy))
-        return [Row(*head, role, **columns, **call, **shown, call_id=_hashed(use.call_id))]
+        return [row(role, **columns, **call, **shown, call_id=_hashed(use.call_id))]
     if role == "step":
-        return [Row(*head, role, **columns, failed=span.failed, answer=_step_error(span))]
+        return [row(role, **columns, failed=span.failed, answer=_step_error(span))]
     if role == "agent":
-        return [Row(*head, role, **columns, **_run_columns(span, dialect), **_usage(span, dialect))]
-    rows = [Row(*head, role, **columns, **_usage(span, dialect))]
+        return [row(role, **columns, **_run_columns(span, dialect), **_usage(span, dialect))]
+    rows = [row(role, **columns, **_usage(span, dialect))]
     replies, requests = dialect.replies(span), dialect.requests(span)
     if replies or requests:
-        rows += _recovered(Row(*head, role, **columns), replies, requests, policy, previews)
+        rows += _recovered(row(role, **columns), replies, requests, policy, previews)
     return rows
 
 
-def _stamped(span: RawSpan, previews: bool) -> dict[str, Any]:
+def _stamped(span: RawSpan, role: str, previews: bool) -> dict[str, Any]:
     get = span.attributes.get
-    role = get(names.ROLE) if get(names.ROLE) in ("agent", "model", "verdict") else "tool"
     scope, turn, seq = integer(get(names.SCOPE)), _ordinal(get(names.TURN)), _ordinal(get(names.SEQ))
     numbered = scope is not None and turn is not None and seq is not None
     columns: dict[str, Any] = {
-        "role": role,
         "origin": get(names.ORIGIN),
         "run_key": integer(get(names.RUN)),
         "scope_key": scope,

@@ -8,6 +8,8 @@ from otel_stall.live.health import process
 
 _REMEMBERED, _REMEMBERED_WITH_TWO_LIBRARIES = 4, 256
 """The spans of one call end in a row, but for those of calls that run beside it."""
+_MAX_TOOLS = 1000
+"""A model can invent tool names without end."""
 
 
 class Copies:
@@ -19,6 +21,7 @@ class Copies:
     _adapters: tuple[Any, ...] = ()
     _library: str | None = None
     _several_libraries = False
+    _tools_without_ids: frozenset[str] = frozenset()
 
     def __init__(self) -> None:
         self._recent: list[tuple[str, str, str, int]] = []
@@ -37,7 +40,7 @@ class Copies:
             self._adapters = (*(other for other in self._adapters if other.end_time is None), span)
 
     def note_guarded_call(self, tool: str, end_ns: int) -> None:
-        if len(self.guarded_calls) > 1000:  # a model can invent tool names without end
+        if len(self.guarded_calls) > _MAX_TOOLS:
             self.guarded_calls.clear()
         self.guarded_calls[tool] = end_ns
 
@@ -50,6 +53,8 @@ class Copies:
         if self.guarded and (self.under_adapter(span.start_ns) or self.guarded_calls.get(use.tool, 0) > span.start_ns):
             return True
         if use.call_id is None:
+            if use.tool not in self._tools_without_ids and len(self._tools_without_ids) < _MAX_TOOLS:
+                self._tools_without_ids |= {use.tool}
             return False
         if span.library != self._library:
             self.note_library(span.library)
@@ -62,7 +67,9 @@ class Copies:
         return False
 
     def is_recovered(self, use: ToolUse, library: str) -> bool:
-        """Whether another instrumentation has already told of a call that was found in a model's span."""
+        """Whether a call that was found in a model's span has, or may have, been told of by another span."""
+        if use.tool in self._tools_without_ids:
+            return True
         if use.call_id is None:
             return False
         known = any(one[:2] == (use.call_id, use.tool) and one[2] != library for one in tuple(self._recent))

@@ -12,6 +12,7 @@ from otel_stall.dialects.base import Hints, ToolUse, error_text
 from otel_stall.dialects.calls import call_of, recovered_call
 from otel_stall.dialects.span import RawSpan
 from otel_stall.live import health
+from otel_stall.live.probes import probing
 from otel_stall.live.scope import OnStall, Scope
 from otel_stall.live.scopes import Scopes
 from otel_stall.live.spans import stamp, view_of
@@ -75,7 +76,7 @@ class Monitor:
         if role == "model":
             hinted = dialect.hints_scopes
             node.started_in = _lane(holder, dialect.hints(span.name, node.attributes)) if hinted else holder.lane()
-            _model_began(node.started_in)
+            _model_began(node, node.started_in)
             return
         lane = node.started_in = holder.lane()
         if lane.models == 0 and node.step is None:
@@ -116,7 +117,9 @@ class Monitor:
             lane.seen.append((use.tool, use.call_id))
         if (holder.started_as != "agent" and _is_inner_copy(node, holder, use)) or lane.copies.is_copy(use, span):
             return
-        scope = lane.scope or self.scopes.open(lane, hints.agent)
+        scope = self.scopes.for_call(lane, lane.models, hints.agent)
+        if scope.probes and probing.get():  # the application's snapshot function made this call
+            return
         call = _observed_call(use, span, scope) if scope.probes else call_of(use, span, scope.policy)
         stamp(node.span, _record(scope, call, _turn_id(node, lane, hints, span)))
         if call.key is None and (use.args is UNKNOWN or use.result is UNKNOWN) and call.kind != "ignore":
@@ -137,8 +140,8 @@ class Monitor:
             hints = dialect.hints(node.span.name, node.attributes)
             lane = _lane(holder, hints)
             lane.agent = lane.agent or hints.agent
-            _model_began(lane)
-        if lane.copies.guarded and lane.copies.under_adapter(node.span.start_time):
+            _model_began(node, lane)
+        if node.in_model or (lane.copies.guarded and lane.copies.under_adapter(node.span.start_time)):
             return
         requested = dialect.calls_requested(node.attributes)
         if lane.requested or requested:
@@ -146,10 +149,9 @@ class Monitor:
             span = view_of(node.span, node.attributes, node.library, end_ns)
             if lane.requested:
                 ids = {call_id for _, call_id in lane.seen}
-                tools = {tool for tool, call_id in lane.seen if call_id is None}
-                missed = [use for use in dialect.replies(span) if use.call_id not in ids and use.tool not in tools]
+                missed = [use for use in dialect.replies(span) if use.call_id not in ids]
                 missed = [use for use in missed if not lane.copies.is_recovered(use, node.library)]
-                self._recover(lane, missed, span.start_ns - 1)
+                self._recover(lane, missed, span.start_ns - 1, lane.models - 1)
             lane.requested, lane.requests, lane.seen = requested, dialect.requests(span), []
 
     def _step_ended(self, node: Node, end_ns: int) -> None:
@@ -163,15 +165,15 @@ class Monitor:
         if error is not UNKNOWN:
             tools = {tool for tool, _ in lane.seen}
             missed = [ToolUse(use.tool, use.args, error, failed=True) for use in requests if use.tool not in tools]
-            self._recover(lane, missed, end_ns)
+            self._recover(lane, missed, end_ns, lane.models)
             lane.seen, lane.requested = [], 0
 
-    def _recover(self, lane: Lane, uses: list[ToolUse], at_ns: int) -> None:
+    def _recover(self, lane: Lane, uses: list[ToolUse], at_ns: int, models_before: int) -> None:
         """Count calls that left no span as part of the open turn, give each a span, and close the turn."""
         # A model client's own spans may stand outside the agent whose calls they show.
         stray = lane.copies.has_calls and lane.scope is None and not lane.holder.is_agent()
         if uses and not stray and not lane.copies.guarded_calls:
-            scope = lane.scope or self.scopes.open(lane)
+            scope = self.scopes.for_call(lane, models_before)
             turn_id = scope.turn_id if scope.turn_is_open else object()
             for use in uses:
                 scope.emit("stall.call", _record(scope, recovered_call(use, at_ns, scope.policy), turn_id))
@@ -244,7 +246,9 @@ def _record(scope: Scope, call: Call, turn_id: object) -> dict[str, Any]:
     return scope.record(call, turn_id)
 
 
-def _model_began(lane: Lane) -> None:
+def _model_began(node: Node, lane: Lane) -> None:
+    if node.in_model:
+        return
     lane.models += 1
     # If the model asked for more calls than left spans, this span's input is about to tell of the rest.
     if len(lane.seen) >= lane.requested:

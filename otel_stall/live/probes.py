@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +20,9 @@ class Observed(NamedTuple):
 
 NOTHING_OBSERVED = Observed()
 
+probing: ContextVar[bool] = ContextVar("otel_stall_probing", default=False)
+"""Set while the application answers. It may use its own tools for that, whose calls must not ask again."""
+
 
 @dataclass(frozen=True, slots=True)
 class Probes:
@@ -31,33 +35,57 @@ class Probes:
             probe = getattr(self, name)
             if probe is not None and not callable(probe):
                 raise TypeError(f"{name}= takes a function of no arguments, not a {type(probe).__name__}")
+            if name != "state":
+                refuse_async(name, probe)
 
     def count_writes(self) -> int | None:
+        if self.writes is None or probing.get():
+            return None
+        probing.set(True)
         try:
-            return int(self.writes()) if self.writes else None
+            return int(self.writes())
         except Exception as error:
             health.fault("writes", "the write counter failed, so the call is blind", error)
             return None
+        finally:
+            probing.set(False)
 
     def observe(self) -> Observed:
+        if probing.get():
+            return Observed(state_fp=None)
+        probing.set(True)
         try:
-            return self._observed(self.state() if self.state else None)
+            state_fp, pending = self._read(self.state() if self.state else None)
         except Exception as error:
             return _failed(error)
+        finally:
+            probing.set(False)
+        return Observed(state_fp, self.count_writes(), pending)
 
     async def observe_async(self) -> Observed:
+        if probing.get():
+            return Observed(state_fp=None)
+        probing.set(True)
         try:
             snapshot = self.state() if self.state else None
-            return self._observed(await snapshot if inspect.isawaitable(snapshot) else snapshot)
+            state_fp, pending = self._read(await snapshot if inspect.isawaitable(snapshot) else snapshot)
         except Exception as error:
             return _failed(error)
+        finally:
+            probing.set(False)
+        return Observed(state_fp, self.count_writes(), pending)
 
-    def _observed(self, snapshot: object) -> Observed:
+    def _read(self, snapshot: object) -> tuple[str, bool]:
         if inspect.iscoroutine(snapshot):
             snapshot.close()
             raise TypeError("an async snapshot function needs `async with run.call(...)`")
         state_fp = state_fingerprint(snapshot) if self.state else NO_SNAPSHOT
-        return Observed(state_fp, self.count_writes(), bool(self.pending and self.pending()))
+        return state_fp, bool(self.pending and self.pending())
+
+
+def refuse_async(option: str, function: object) -> None:
+    if inspect.iscoroutinefunction(function):
+        raise TypeError(f"{option}= is never awaited, so it takes a plain function and not an async one")
 
 
 def _failed(error: Exception) -> Observed:

@@ -14,6 +14,7 @@ from otel_stall.config import load_policy
 from otel_stall.dialects.registry import MARKERS, dialect_of_library
 from otel_stall.live import health, metrics
 from otel_stall.live.monitor import Monitor
+from otel_stall.live.probes import refuse_async
 from otel_stall.live.report import Report
 from otel_stall.live.sampler import warn_if_dropping
 from otel_stall.live.scope import Scope
@@ -42,6 +43,7 @@ class StallSpanProcessor(SpanProcessor):
     ) -> None:
         if not isinstance(policy, Policy | None):
             raise TypeError("policy must be a Policy; to read one from a file, use load_policy(path)")
+        refuse_async("on_stall", on_stall)
         self._monitor = _monitors[id(self)] = Monitor(policy or load_policy(), on_stall, max_open_spans)
         metrics.publish(meter_provider)
         warn_if_dropping(getattr(trace.get_tracer_provider(), "sampler", None))

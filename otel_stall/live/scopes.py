@@ -22,11 +22,26 @@ class Scopes:
     def __init__(self, policy: Policy, on_stall: OnStall | None) -> None:
         self.policy, self.on_stall = policy, on_stall
 
+    def for_call(self, lane: Lane, models_before: int, agent: str | None = None) -> Scope:
+        """The scope of a call that comes after so many of its lane's model calls.
+
+        Under a root that is no agent, nothing marks a user's messages. But a model call that led to no tool call was
+        an answer, so what follows it starts afresh.
+        """
+        scope = lane.scope
+        answered = models_before > lane.models_at_last_call + 1
+        lane.models_at_last_call = models_before
+        if scope and answered and _is_plain_root(lane):
+            if lane.first_scope:
+                _end_without_span(scope)
+            lane.first_scope, lane.scope, scope = lane.first_scope or scope, None, None
+        return scope or self.open(lane, agent)
+
     def open(self, lane: Lane, agent: str | None = None) -> Scope:
         holder = lane.holder
         hinted = lane is not holder.lane()
         above = holder if hinted else holder.agent_above()
-        outer = above and (above.lane().scope or self.open(above.lane()))
+        outer = lane.first_scope or (above and (above.lane().scope or self.open(above.lane())))
         agent = agent or lane.agent
         if not hinted and holder.role() == "agent":
             agent = holder.dialect().hints(holder.span.name, holder.attributes).agent or agent
@@ -53,13 +68,15 @@ class Scopes:
             self.open(node.lane())  # a run without calls must record its policy too, or tuning would be biased
         lanes, node.lanes = node.lanes or {}, None
         for hint, lane in list(lanes.items()):
-            scope = lane.scope
+            if lane.first_scope and lane.scope:
+                _end_without_span(lane.scope)
+            scope = lane.first_scope or lane.scope
             if scope is None or scope.origin != "processor":
                 continue
             if hint is None and role != "tool" and names.ORIGIN not in node.attributes:
                 stamp(node.span, _closing_stamps(scope, node))
             else:
-                scope.emit("stall.scope", scope.finish(Reason.PLAN_EXHAUSTED))
+                _end_without_span(scope)
 
     def _policy_at(self, node: Node | None) -> Policy:
         while node is not None:
@@ -67,6 +84,15 @@ class Scopes:
                 return policy
             node = node.parent
         return self.policy
+
+
+def _is_plain_root(lane: Lane) -> bool:
+    holder = lane.holder
+    return holder.parent is None and holder.role() == "other" and not holder.presumed_agent and lane is holder.lane()
+
+
+def _end_without_span(scope: Scope) -> None:
+    scope.emit("stall.scope", scope.finish(Reason.PLAN_EXHAUSTED))
 
 
 def _closing_stamps(scope: Scope, node: Node) -> dict[str, Any]:

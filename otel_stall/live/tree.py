@@ -25,7 +25,10 @@ class Lane:
     """Set for a guard's scope: its policy, which then holds for everything inside it."""
     agent: str | None = None
     """As a model call named it, for an agent whose own span has no attributes yet."""
+    first_scope: Scope | None = None
+    """The scope that the holder's span stands for, once a later message has got a new one."""
     models = 0
+    models_at_last_call = 0
     overlaps = 0
     """How many groups of overlapping calls there have been."""
     busy_until_ns = 0
@@ -50,6 +53,8 @@ class Node:
     started_in: Lane | None = None
     """The lane of a tool or a model call that was known for one from its start."""
     step: Node | None = None
+    in_model = False
+    """Whether it lies inside a model call's span, as a model client's does inside the framework's."""
     overlap = 0
     presumed_agent = False
     copies: Copies | None = None
@@ -83,7 +88,7 @@ class Node:
         return self.presumed_agent or self.role() == "agent"
 
     def holder(self) -> Node | None:
-        """The ancestor whose scope this span is in. Also notes the nearest `step` below it.
+        """The ancestor whose scope this span is in. Also notes the `step` and any model call on the way.
 
         That is the nearest agent or tool (a tool with calls inside is a sub-agent), or else the root.
         """
@@ -94,6 +99,8 @@ class Node:
                 break
             if role == "step" and self.step is None:
                 self.step = node
+            elif role == "model":
+                self.in_model = True
             node, depth = node.parent if depth < MAX_DEPTH else None, depth + 1
         return node
 

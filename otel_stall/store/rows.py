@@ -76,7 +76,9 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
     if role == "agent":
         return [row(role, **columns, **_run_columns(span, dialect), **_usage(span, dialect))]
     rows = [row(role, **columns, **_usage(span, dialect))]
-    replies, requests = dialect.replies(span), dialect.requests(span)
+    # A failed model call is tried again with the same input, and only an id could show that its calls are the same.
+    replies = [use for use in dialect.replies(span) if use.call_id or not span.failed]
+    requests = dialect.requests(span)
     if replies or requests:
         rows += _recovered(row(role, **columns), replies, requests, policy, previews)
     return rows

@@ -2,7 +2,8 @@
 CREATE OR REPLACE TEMP TABLE placed_calls AS
 WITH timeline AS (
     SELECT
-        node, trace_key, scope, has_agent, role, recovered, tool, kind, call_id, library_key, turn_hint, step, step_error,
+        node, trace_key, scope, has_agent, NOT has_agent AND scope = run AS in_plain_root,
+        role, recovered, tool, kind, call_id, library_key, turn_hint, step, step_error,
         start_ns, end_ns,
         count(CASE WHEN role = 'model' THEN 1 END) OVER (
             PARTITION BY scope ORDER BY start_ns, role ROWS UNBOUNDED PRECEDING
@@ -48,7 +49,9 @@ unmatched AS (
 ),
 
 recovered_replies AS (
-    SELECT node, scope, kind, start_ns, end_ns, trace_key, call_id, coalesce(shared_turn, models_before) AS turn_id
+    SELECT
+        node, scope, in_plain_root, models_before, kind, start_ns, end_ns, trace_key, call_id,
+        coalesce(shared_turn, models_before) AS turn_id
     FROM replies
     ANTI JOIN spanned USING (trace_key, call_id)
     ANTI JOIN unmatched USING (scope, models_before, tool)
@@ -62,31 +65,45 @@ recovered_replies AS (
 ),
 
 recovered_requests AS (
-    SELECT node, scope, kind, start_ns, end_ns, step AS turn_id
+    SELECT node, scope, in_plain_root, models_before, kind, start_ns, end_ns, step AS turn_id
     FROM timeline
     ANTI JOIN spanned USING (step, tool)
     ANTI JOIN recovered_replies USING (trace_key, call_id)
     WHERE recovered = 'request' AND step_error IS NOT NULL
 ),
 
+all_calls AS (
+    SELECT
+        *,
+        in_plain_root AND models_before > 1 + lag(models_before) OVER (
+            PARTITION BY scope ORDER BY models_before, start_ns, node
+        ) AS after_answer
+    FROM (
+        SELECT node, scope, in_plain_root, models_before, kind, start_ns, end_ns, turn_id FROM spanned
+        UNION ALL
+        SELECT node, scope, in_plain_root, models_before, kind, start_ns, end_ns, turn_id FROM recovered_replies
+        UNION ALL
+        SELECT node, scope, in_plain_root, models_before, kind, start_ns, end_ns, turn_id FROM recovered_requests
+    ) AS found
+),
+
+-- Under a root that is no agent, a model call that led to no tool call was an answer. What follows is a new scope.
 timed AS (
     SELECT
         *,
+        xor(scope, 4294967296 * count(CASE WHEN after_answer THEN 1 END) OVER (
+            PARTITION BY scope ORDER BY models_before, start_ns, node ROWS UNBOUNDED PRECEDING
+        )) AS call_scope,
         min(start_ns) OVER (PARTITION BY scope, turn_id) AS turn_start_ns,
         min(end_ns) OVER (PARTITION BY scope, turn_id) AS turn_end_ns,
         coalesce(kind <> 'ignore', true) AS counted
-    FROM (
-        SELECT node, scope, kind, start_ns, end_ns, turn_id FROM spanned
-        UNION ALL
-        SELECT node, scope, kind, start_ns, end_ns, turn_id FROM recovered_replies
-        UNION ALL
-        SELECT node, scope, kind, start_ns, end_ns, turn_id FROM recovered_requests
-    ) AS all_calls
+    FROM all_calls
 )
 
 SELECT
     node AS call_node,
+    call_scope,
     CASE WHEN counted THEN dense_rank() OVER (
-        PARTITION BY scope, counted ORDER BY turn_start_ns, turn_end_ns, turn_id
+        PARTITION BY call_scope, counted ORDER BY turn_start_ns, turn_end_ns, turn_id
     ) END AS placed_turn
 FROM timed;

@@ -28,7 +28,7 @@ roots AS (
 
 SELECT
     trace_id, trace_key, span_id, start_ns, end_ns, role, service, version, origin,
-    run AS run_key, scope AS scope_key, placed_turn AS turn, placed_turn AS seq,
+    run AS run_key, coalesce(call_scope, scope) AS scope_key, placed_turn AS turn, placed_turn AS seq,
     CASE WHEN node = run AND role = 'agent' THEN coalesce(
         run_id, CASE WHEN parent_id IS NOT NULL THEN trace_id || '-' || lpad(lower(hex(span_id)), 16, '0') END
     ) END AS run_id,

@@ -10,5 +10,5 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        advice = f'pip install "otel-stall[{extra}]"'
-        raise ImportError(f"this adapter needs its framework ({error}). Run: {advice}", name=error.name) from error
+        advice = f'In a clone of otel_stall, run: pip install ".[{extra}]"'
+        raise ImportError(f"this adapter needs its framework ({error}). {advice}", name=error.name) from error

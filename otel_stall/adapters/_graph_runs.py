@@ -28,9 +28,11 @@ class GraphRun:
     lock: threading.Lock = field(default_factory=threading.Lock)
     invocations: dict[object, Invocation] = field(default_factory=dict)
     """By guard: the agents of one hand-built graph each have their own."""
+    first: Invocation | None = None
+    """Stays open to the end, as the parent of the others."""
 
     def finish(self, error: BaseException | None = None, ending: Reason | None = None) -> None:
-        for invocation in list(self.invocations.values()):
+        for invocation in filter(None, [*self.invocations.values(), self.first]):
             invocation.finish(error, ending)
 
     def give_up(self) -> None:

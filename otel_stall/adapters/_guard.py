@@ -7,7 +7,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import TracerProvider
 
 from otel_stall.adapters._invocation import Invocation
-from otel_stall.live.probes import Probes
+from otel_stall.live.probes import Probes, refuse_async
 from otel_stall.live.report import AgentStalled, Report
 from otel_stall.live.session import Session
 from otel_stall.rule.policy import Policy
@@ -37,6 +37,7 @@ class Guard:
         """
         if policy is not None and not isinstance(policy, Policy):
             raise TypeError(f"StallGuard takes a Policy, such as Policy(max_stalls=3), not a {type(policy).__name__}")
+        refuse_async("on_stall", on_stall)
         probes = Probes(state, writes, pending)
         self._policy = policy
         self._probes = probes if probes != Probes() else None

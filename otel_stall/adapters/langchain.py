@@ -16,6 +16,7 @@ from otel_stall.live.report import AgentStalled
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
     from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+    from langchain_core.prompt_values import PromptValue
     from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda
     from langgraph.errors import GraphBubbleUp
     from langgraph.prebuilt import ToolNode
@@ -42,14 +43,14 @@ class StallGuard(Guard, AgentMiddleware[Any, Any, Any]):
             return model.bound if advice.without_tools and isinstance(model, RunnableBinding) else model
 
         def call(messages: Any) -> Any:
-            invocation = self._invocation()
+            invocation = self._invocation(messages)
             advice = invocation.before_model(functools.partial(_find, messages)) if invocation else Advice()
             reply = chosen(advice).invoke(_with_advice(messages, advice))
             _after_model(invocation, model, ModelResponse([reply]))
             return reply
 
         async def call_async(messages: Any) -> Any:
-            invocation = self._invocation()
+            invocation = self._invocation(messages)
             advice = await invocation.before_model_async(functools.partial(_find, messages)) if invocation else Advice()
             reply = await chosen(advice).ainvoke(_with_advice(messages, advice))
             _after_model(invocation, model, ModelResponse([reply]))
@@ -64,7 +65,7 @@ class StallGuard(Guard, AgentMiddleware[Any, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        invocation = self._invocation()
+        invocation = self._invocation(request.messages)
         advice = invocation.before_model(functools.partial(_find, request.messages)) if invocation else Advice()
         response = handler(_advised(request, advice))
         _after_model(invocation, request.model, response)
@@ -73,7 +74,7 @@ class StallGuard(Guard, AgentMiddleware[Any, Any, Any]):
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        invocation = self._invocation()
+        invocation = self._invocation(request.messages)
         find = functools.partial(_find, request.messages)
         advice = await invocation.before_model_async(find) if invocation else Advice()
         response = await handler(_advised(request, advice))
@@ -120,7 +121,8 @@ class StallGuard(Guard, AgentMiddleware[Any, Any, Any]):
         await invocation.end_async(use, _outcome(reply))
         return reply
 
-    def _invocation(self) -> Invocation | None:
+    def _invocation(self, messages: Any = None) -> Invocation | None:
+        """`messages` are those of a model call. A graph that asks its user for more has several invocations."""
         with shielded():
             graph = _graph_runs.current_graph_run()
             if graph is None:
@@ -131,12 +133,22 @@ class StallGuard(Guard, AgentMiddleware[Any, Any, Any]):
                 )
                 return None
             with graph.lock:  # a resumed run starts with its tools, which run in parallel
-                if self not in graph.invocations:
-                    first = next(iter(graph.invocations.values()), None)
+                invocation = graph.invocations.get(self)
+                if invocation is None or (invocation.answered and _ends_with_user(messages)):
+                    if invocation and invocation is not graph.first:
+                        invocation.finish()
                     context = _graph_runs.span_context(graph)
-                    graph.invocations[self] = self._start(_graph_runs.agent_name(), first, context)
-                return graph.invocations[self]
+                    invocation = graph.invocations[self] = self._start(_graph_runs.agent_name(), graph.first, context)
+                    graph.first = graph.first or invocation
+                return invocation
         return None
+
+
+def _ends_with_user(messages: Any) -> bool:
+    messages = messages.to_messages() if isinstance(messages, PromptValue) else messages
+    if isinstance(messages, list | tuple):
+        return any(message.type == "human" for message in convert_to_messages(messages[-1:]))
+    return isinstance(messages, str)
 
 
 def _begin(invocation: Invocation, request: ToolCallRequest) -> ToolUse:
@@ -181,6 +193,7 @@ def _without_ids(value: object) -> object:
 
 
 def _find(messages: Any, call_id: str | None) -> Outcome | None:
+    messages = messages.to_messages() if isinstance(messages, PromptValue) else messages
     for message in reversed(messages) if isinstance(messages, list) else ():
         if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
             # The framework or a person answered in the tool's place, in stock words that may quote the call's id.

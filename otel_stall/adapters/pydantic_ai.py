@@ -71,11 +71,7 @@ class _GuardedRun(AbstractCapability[Any]):
                 last = dataclasses.replace(last, parts=[*last.parts, SystemPromptPart(advice.text)])
                 request_context.messages = [*earlier, last]
             if advice.without_tools:
-                request_context.model_request_parameters = dataclasses.replace(
-                    request_context.model_request_parameters, function_tools=[], native_tools=[]
-                )
-                request_context.model_settings = (request_context.model_settings or {}).copy()
-                request_context.model_settings.pop("tool_choice", None)
+                _take_tools_away(request_context)
         return request_context
 
     async def after_model_request(
@@ -118,6 +114,17 @@ class _GuardedRun(AbstractCapability[Any]):
             raise
         await invocation.end_async(use, Outcome(_shown(result)))
         return result
+
+
+def _take_tools_away(request: ModelRequestContext) -> None:
+    parameters, settings = request.model_request_parameters, (request.model_settings or {}).copy()
+    settings.pop("tool_choice", None)
+    if request.model.system == "bedrock":  # it refuses a history of calls to tools that are not declared
+        settings["tool_choice"] = "none"
+    else:
+        parameters = dataclasses.replace(parameters, function_tools=[])
+    request.model_request_parameters = dataclasses.replace(parameters, native_tools=[])
+    request.model_settings = settings
 
 
 def _shown(result: object) -> object:

@@ -1,6 +1,6 @@
 """Google's Agent Development Kit, with its current telemetry and its legacy one."""
 
-from otel_stall.dialects.base import Attributes, Hints, Role, ToolUse
+from otel_stall.dialects.base import Attributes, Hints, Role, ToolUse, unless_holding
 from otel_stall.dialects.genai import ROLES, GenAI
 from otel_stall.dialects.span import RawSpan
 from otel_stall.dialects.values import content
@@ -8,6 +8,7 @@ from otel_stall.rule.fingerprint import UNKNOWN, parsed
 
 LEGACY_ARGS, _LEGACY_RESULT = "gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.tool_response"
 _ROLES: dict[str, Role] = {**ROLES, "invocation": "agent", "agent_run": "agent", "call_llm": "model"}
+_LEFT_OUT = '"<not serializable>"'
 
 
 class Adk(GenAI):
@@ -37,9 +38,9 @@ class Adk(GenAI):
         # With capture off, legacy spans have "{}" for both.
         if args is UNKNOWN and not legacy_args == legacy_result == "{}":
             args = content(legacy_args, span.value_limit)
-            unsaid = legacy_result in ('{"result": "<not specified>"}', '{"result": "<not serializable>"}')
+            unsaid = legacy_result == '{"result": "<not specified>"}'
             result = UNKNOWN if unsaid else content(legacy_result, span.value_limit)
-        return args, result
+        return unless_holding(_LEFT_OUT, args), unless_holding(_LEFT_OUT, result)
 
     def call_id(self, span: RawSpan) -> str | None:
         call_id = super().call_id(span)

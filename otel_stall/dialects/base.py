@@ -106,6 +106,11 @@ def first_count(attributes: Attributes, *keys: str) -> int | None:
     return None
 
 
+def unless_holding(placeholder: str, value: object) -> object:
+    """`UNKNOWN` if an instrumentation left out a part of the value, which may be the only part that changes."""
+    return UNKNOWN if isinstance(value, str) and placeholder in value else value
+
+
 def with_error(use: ToolUse, span: RawSpan) -> ToolUse:
     """Complete the call of a span that failed, and has no result, with the best text that there is for its error."""
     kind = span.attributes.get("error.type")

@@ -7,6 +7,7 @@ from otel_stall.dialects.base import Attributes, Dialect
 from otel_stall.dialects.openinference_langchain import OpenInferenceLangChain
 from otel_stall.dialects.openinference_openai_agents import OpenInferenceOpenAIAgents
 from otel_stall.dialects.openinference_smolagents import OpenInferenceSmolagents
+from otel_stall.dialects.pydantic_ai import PydanticAI
 from otel_stall.dialects.strands import Strands
 from otel_stall.rule import names
 
@@ -20,6 +21,7 @@ _BY_LIBRARY: dict[str, Dialect] = {
     "openinference.instrumentation.openai_agents": OpenInferenceOpenAIAgents(),
     "openinference.instrumentation.smolagents": OpenInferenceSmolagents(),
     "opentelemetry.instrumentation.langchain": _OPENLLMETRY,
+    "pydantic-ai": PydanticAI(),
     "strands.telemetry": _STRANDS,
     "gcp.vertex.agent": _ADK,
 }

@@ -1,6 +1,6 @@
 """Strands Agents: the GenAI conventions, with content in span events."""
 
-from otel_stall.dialects.base import Attributes, Role, ToolUse, event_value
+from otel_stall.dialects.base import Attributes, Role, ToolUse, event_value, unless_holding
 from otel_stall.dialects.genai import ROLES, GenAI
 from otel_stall.dialects.span import RawSpan
 from otel_stall.dialects.values import content
@@ -12,6 +12,8 @@ _ROLES: dict[str, Role] = {
     "invoke_graph": "agent",
     "invoke_swarm": "agent",
 }
+_LEFT_OUT = '"<replaced>"'
+"""Stands for whatever JSON cannot hold, such as the bytes of a screenshot."""
 
 
 class Strands(GenAI):
@@ -32,12 +34,11 @@ class Strands(GenAI):
             args = content(event_value(span, "gen_ai.tool.message", "content"), span.value_limit)
         if result is UNKNOWN:
             result = content(event_value(span, "gen_ai.choice", "message"), span.value_limit)
-        return args, _unwrapped(result)
+        return unless_holding(_LEFT_OUT, args), _unwrapped(unless_holding(_LEFT_OUT, result))
 
 
 def _unwrapped(result: object) -> object:
     match parsed(result):
         case [{"text": str(only)}] | [{"json": only}]:
-            # Strands puts this in place of a value that it cannot serialise.
-            return UNKNOWN if only == "<replaced>" else only
+            return only
     return result

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self, TypeVar, cast, overload
 from opentelemetry import trace
 
 from otel_stall.live import health
-from otel_stall.live.probes import Observed, Probes
+from otel_stall.live.probes import Observed, Probes, probing, refuse_async
 from otel_stall.live.processor import scope_of_current_span
 from otel_stall.live.report import Report, RunLimitReached
 from otel_stall.live.session import Session, current
@@ -21,6 +21,7 @@ from otel_stall.rule.policy import KINDS, Kind, Policy
 from otel_stall.rule.reasons import Reason
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_MAX_OWNERS = 64
 
 
 class _Block:
@@ -53,6 +54,20 @@ class _GuardedSession(Session):
     deadline_s: float | None = None
     calls_begun = 0
     blocks_open = 0
+    _owners: dict[str, list[object]] | None = None
+
+    def owner_number(self, tool: str, owner: object) -> int | None:
+        """Which of the objects that have this tool as a method is meant, or `None` if there are too many."""
+        with health.process.lock:
+            self._owners = self._owners or {}
+            owners = self._owners.setdefault(tool, [])
+            for number, known in enumerate(owners):
+                if _are_interchangeable(known, owner):
+                    return number
+            if len(owners) == _MAX_OWNERS:
+                return None
+            owners.append(owner)
+            return len(owners) - 1
 
     def open_block(self, is_call: bool) -> None:
         if self.finished:
@@ -201,6 +216,7 @@ def watch(
     and `pending` whether work is in flight. `max_steps` and `timeout_s` are checked as a call begins, and
     raise `RunLimitReached`.
     """
+    refuse_async("on_stall", on_stall)
     probes = Probes(state, writes, pending)
 
     def start() -> _GuardedSession:
@@ -225,6 +241,8 @@ def watch(
 def check() -> None:
     """Close the current run's open turn, and raise `AgentStalled` if the run must stop. Outside a run, do nothing."""
     session = current.get()
+    if session and session.finished:  # a task or an abandoned generator can carry it past its end
+        session = None
     scope = scope_of_current_span() or (session.scope if session else None)
     if scope is None:
         return
@@ -253,14 +271,22 @@ def tool(function: Any = None, /, *, name: str | None = None, kind: Kind | None 
     _check_kind(kind)
     if function is None:
         return functools.partial(tool, name=name, kind=kind)
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError("a generator does its work after it has returned; put `with run.call(...)` around its reader")
     signature = inspect.signature(function)
     tool_name = name or function.__name__
+    is_method = next(iter(signature.parameters), None) in ("self", "cls")
 
     def guarded(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall | None:
         session = current.get()
-        if not isinstance(session, _GuardedSession) or session.finished:
+        if not isinstance(session, _GuardedSession) or session.finished or probing.get():
             return None
-        return ToolCall(session, tool_name, _named_arguments(signature, args, kwargs), kind or "read")
+        arguments = _named_arguments(signature, args, kwargs)
+        # Asking three shards the same question is no repeat.
+        number = session.owner_number(tool_name, args[0]) if is_method and args else 0
+        if number != 0 and isinstance(arguments, dict):
+            arguments = UNKNOWN if number is None else {**arguments, "self": number}
+        return ToolCall(session, tool_name, arguments, kind or "read")
 
     @functools.wraps(function)
     def call_sync(*args: Any, **kwargs: Any) -> Any:
@@ -281,6 +307,16 @@ def tool(function: Any = None, /, *, name: str | None = None, kind: Kind | None 
         return call.result
 
     return call_async if inspect.iscoroutinefunction(function) else call_sync
+
+
+def _are_interchangeable(one: object, other: object) -> bool:
+    """The same object, or two of a class that hold the very same attributes. No `__eq__` is run."""
+    if one is other or type(one) is not type(other) or isinstance(one, type) or not hasattr(one, "__dict__"):
+        return one is other
+    if any(vars(kind).get("__slots__") for kind in type(one).__mro__):
+        return False
+    first, second = vars(one).copy(), vars(other).copy()
+    return first.keys() == second.keys() and all(value is second[name] for name, value in first.items())
 
 
 def _named_arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:

@@ -83,9 +83,16 @@ class Session:
         context: Context | None = None,
         tracer_provider: TracerProvider | None = None,
     ) -> None:
-        parent = parent or current.get()
+        is_told_parent, parent = parent is not None, parent or current.get()
         if parent is not None and parent.finished:
             parent = None
+        run = parent.scope.run if parent else None
+        if parent and not parent._is_in_trace(context):
+            # Queries work trace by trace, so a run never lies in two.
+            if is_told_parent or not trace.get_current_span(context).get_span_context().is_valid:
+                context = trace.set_span_in_context(parent.span)
+            else:
+                run = None
         # A `watch` around a framework's call speaks for the agent inside: it lends its options and gets the report.
         self._host: Session | None = parent._host if parent else None
         self._stands_for_host = False
@@ -110,11 +117,11 @@ class Session:
         attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent, names.MODEL: model}
         attributes |= {names.LABEL_PREFIX + name: str(value) for name, value in (labels or {}).items()}
         is_root = not trace.get_current_span(context).get_span_context().is_valid
-        self.span = self._start_span(f"invoke_agent {agent or ''}".rstrip(), attributes, origin, context)
+        self.span: Span = self._start_span(f"invoke_agent {agent or ''}".rstrip(), attributes, origin, context)
         span_context = self.span.get_span_context()
         self.scope: Scope = Scope(
-            parent.scope.run if parent else new_run(span_context, is_root, None if run_id is None else str(run_id)),
-            top=parent is None,
+            run or new_run(span_context, is_root, None if run_id is None else str(run_id)),
+            top=run is None,
             agent=agent,
             policy=self._policy,
             origin=origin,
@@ -148,7 +155,7 @@ class Session:
             health.fault("fingerprint", f"the arguments of {tool!r} cannot be read, so the call is blind", error)
             call = begin_call(tool, UNKNOWN, rules, kind, start_ns)
         attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool, "gen_ai.tool.call.id": call_id}
-        if context is None:
+        if context is None or not self._is_in_trace(context):
             context = trace.set_span_in_context(self.span)
         span = self._start_span(f"execute_tool {tool}", attributes, scope.origin, context, start_ns)
         return OpenCall(call, args, span, scope.probes.count_writes() if scope.probes else None)
@@ -283,6 +290,10 @@ class Session:
         if self.outcome:
             stamps[names.OUTCOME] = self.outcome
         self._end_span(self.span, stamps, error, self.scope.halted)
+
+    def _is_in_trace(self, context: Context | None) -> bool:
+        ours = self.span.get_span_context()
+        return not ours.is_valid or trace.get_current_span(context).get_span_context().trace_id == ours.trace_id
 
     def _start_span(
         self, name: str, attributes: dict[str, Any], origin: str, context: Context | None, start_ns: int | None = None

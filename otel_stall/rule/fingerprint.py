@@ -57,11 +57,22 @@ def _plain(value: Any) -> object:
     if dataclasses.is_dataclass(kind):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(kind, "model_fields"):
-        # Not model_dump(), which leaves out excluded fields: a change to one of them is still a change.
-        return dict(value)
+        return _model_fields(value)
     if kind.__module__ == "numpy":
         return value.tolist()
     raise UnstableValueError(f"a value of type {kind.__qualname__} has no stable form")
+
+
+def _model_fields(model: Any) -> dict[str, object]:
+    """A Pydantic model's fields.
+
+    Not model_dump(), which leaves out excluded fields: a change to one of them is still a change. Nor dict(),
+    which runs the model's own `__iter__`: that of an API client's page fetches every later page.
+    """
+    fields = {name: value for name, value in vars(model).items() if not name.startswith("_")}
+    if not fields.keys() >= type(model).model_fields.keys():  # an ORM empties its rows on commit
+        raise UnstableValueError(f"a value of type {type(model).__qualname__} has fields that are not loaded")
+    return fields | (getattr(model, "__pydantic_extra__", None) or {})
 
 
 def _encoder() -> Callable[[object, int], Iterable[str]]:
@@ -69,8 +80,9 @@ def _encoder() -> Callable[[object, int], Iterable[str]]:
     make = getattr(json.encoder, "c_make_encoder", None)
     with contextlib.suppress(TypeError):
         if make is not None:
-            fast: Callable[[object, int], Iterable[str]]
-            fast = make(None, _plain, json.encoder.encode_basestring_ascii, None, ":", ",", True, False, True)
+            fast: Callable[[object, int], Iterable[str]] = make(
+                None, _plain, json.encoder.encode_basestring_ascii, None, ":", ",", True, False, True
+            )
             return fast
     plain = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain, check_circular=False)
     return lambda value, _: plain.iterencode(value)

@@ -18,25 +18,35 @@ _IN_FLIGHT = (
     "awaiting starting started initializing initialising provisioning building deploying creating containercreating "
     "uploading downloading installing compiling indexing rendering generating syncing loading preparing executing "
     "validating finalizing restarting terminating stopping deleting updating scheduled submitted underway ongoing "
-    "working busy unfinished still wait later shortly remaining eta"
+    "working busy unfinished still wait later shortly remaining eta training transcribing transcoding encoding "
+    "converting analyzing analysing migrating importing exporting restoring copying scanning crawling booting "
+    "launching scaling modifying pulling retrying podinitializing notready notstarted accepted incomplete retry again"
 )
 _FINISHED = "ready done finished complete completed available yet"
 _IN_FLIGHT_WORDS = frozenset(_IN_FLIGHT.encode().split())
 _FINISHED_WORDS = frozenset(_FINISHED.encode().split())
 _TELLING_WORDS = _IN_FLIGHT_WORDS | _FINISHED_WORDS
 # These describe a state only in a status field or a bare answer, and are everyday words elsewhere.
-_WEAK_WORDS = frozenset(b"queue progress started scheduled submitted working still wait later remaining".split())
+_WEAK_WORDS = frozenset(
+    b"queue progress started scheduled submitted working still wait later remaining accepted incomplete retry again "
+    b"training encoding".split()
+)
+# A word may be glued to the letter of an escape in JSON text, or be part of a name such as `isRunning`.
+_GLUED_OR_NOT = frozenset(start + word for start in (b"", b"n", b"t", b"is") for word in _TELLING_WORDS)
 _NEGATIONS = frozenset(b"no not none nothing never neither nor without cannot t 0 zero".split())
 _FALSE = frozenset(b"false null none no 0".split())
 
 _WORDS_ONLY = bytes(c if chr(c).isalnum() and c < 128 else ord(" ") for c in bytes(range(256)).lower())
 # Few calls get as far as these patterns, so `re` compiles them when they are first used and not on import.
 _CLAUSE_END = r"[.,;!?\n]|\bbut\b"
+_CAMEL_FLAG = r"\b[Ii]s(?=[A-Z])"
+# A zero in a share, or in a table's next column, does not deny the word beside it.
+_NO_DENIAL = r"(?<!\d)\d++(?:/\d+|%)|(?<=  )0\b"
 _EMPTY = r"\[\s*\]|\{\s*\}"
 _PHRASE = (
     rb"\b(?:in progress|in (?:the )?queue|(?:please|to) wait|(?:again|back) later|working on|still (?:\w+ing|being)"
-    rb"|(?:seconds?|minutes?|hours?) remaining|(?:status|state|phase) (?:is )?(?:started|scheduled|submitted|working)"
-    rb"|progress \d)"
+    rb"|(?:seconds?|minutes?|hours?) remaining|(?:status|state|phase) (?:is )?(?:started|scheduled|submitted|working"
+    rb"|accepted|incomplete|retry|training|encoding)|progress \d|(?:again|retry) (?:in|after) \d|202 accepted)"
 )
 
 _SECONDS = {"": 1.0, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
@@ -60,6 +70,10 @@ def _words(text: str) -> list[bytes]:
     return text.encode("ascii", "replace").translate(_WORDS_ONLY).split()
 
 
+def _unglued(text: str) -> str:
+    return re.sub(_CAMEL_FLAG, "is ", text.replace("\\n", "\n").replace("\\t", "\t")).lower()
+
+
 def _clause_says_in_flight(words: list[bytes], whole_result: bool) -> bool:
     for place, word in enumerate(words):
         if word not in _TELLING_WORDS:
@@ -76,13 +90,14 @@ def _clause_says_in_flight(words: list[bytes], whole_result: bool) -> bool:
 
 def says_in_flight(result: str, args: object) -> bool:
     """Whether a short result says that work is under way, neither negated nor as an echo of the arguments."""
-    if len(result) > MAX_STATUS_CHARS or _TELLING_WORDS.isdisjoint(_words(result)):
+    if len(result) > MAX_STATUS_CHARS or _GLUED_OR_NOT.isdisjoint(_words(result)):
         return False
-    text = result.lower()
+    text = _unglued(result)
     for _, value in _leaves(parsed(args)):
-        if isinstance(value, str) and len(value) <= len(text) and not _TELLING_WORDS.isdisjoint(_words(value)):
-            text = text.replace(value.lower(), " echo ")
-    clauses = re.split(_CLAUSE_END, re.sub(_EMPTY, " none ", text).strip(" \n."))
+        if isinstance(value, str) and len(value) <= len(text) and not _GLUED_OR_NOT.isdisjoint(_words(value)):
+            text = text.replace(_unglued(value), " echo ")
+    text = re.sub(_EMPTY, " none ", re.sub(_NO_DENIAL, "1", text))
+    clauses = re.split(_CLAUSE_END, text.strip(" \n."))
     return any(_clause_says_in_flight(_words(clause), len(clauses) == 1) for clause in clauses)
 
 

@@ -4,8 +4,10 @@ import contextlib
 import pytest
 from google.adk.agents import LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.tools import FunctionTool, ToolContext
+from google.adk.tools.mcp_tool import McpTool
 from google.adk.workflow import START, Workflow
 from google.genai import types
+from mcp.types import Tool, ToolAnnotations
 
 from otel_stall import AgentStalled, Policy
 from otel_stall.adapters import google_adk as adapter
@@ -107,3 +109,14 @@ def test_leaving_the_events_cancels_the_run_unless_the_answer_has_come(recorded,
 
     asyncio.run(read_some())
     assert recorded.endings == [("main", ending)]
+
+
+@pytest.mark.parametrize(("hint", "kind"), [(True, "read"), (False, None)])
+def test_an_mcp_tools_read_only_hint_is_recorded(recorded, hint, kind):
+    class Offline(McpTool):
+        async def run_async(self, **call):
+            return {"content": [{"type": "text", "text": "contents"}]}
+
+    listed = Tool(name="read_file", input_schema={"type": "object"}, annotations=ToolAnnotations(read_only_hint=hint))
+    run(agent_with([[READ]], tools=[Offline(mcp_tool=listed, mcp_session_manager=None)]), recorded)
+    assert recorded.calls("kind", "failed", "evidence") == [(kind, None, "result")]

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import operator
 from typing import Annotated
 
@@ -134,3 +135,20 @@ def test_one_agent_serves_many_messages_at_once(recorded):
     driver = Driver(Script([[READ]] * 4), World(), StallGuard(Policy(4), tracer_provider=recorded.provider), "shared")
     asyncio.run(driver.agent.abatch([ASK] * 4))
     assert (recorded.runs, len(recorded.calls())) == (4, 4)
+
+
+@pytest.mark.parametrize("last_message_loops", [False, True])
+def test_each_message_of_a_graph_that_asks_its_user_counts_afresh(recorded, last_message_loops):
+    guard, tools = StallGuard(tracer_provider=recorded.provider), [tool(function) for function in World().tools()]
+    script = Script([[READ], []] * 3 + (LOOP if last_message_loops else []))
+    model = guard.wrap_model(ScriptedModel(script=script).bind_tools(tools))
+    graph = StateGraph(MessagesState)
+    graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph.add_node("tools", guard.tool_node(tools)).add_node("user", lambda state: ASK)
+    graph.add_edge(START, "model").add_edge("tools", "model").add_edge("user", "model")
+    graph.add_conditional_edges(
+        "model", lambda state: "tools" if state["messages"][-1].tool_calls else "user" if script.turns else "__end__"
+    )
+    with pytest.raises(AgentStalled, match="after 3 calls") if last_message_loops else contextlib.nullcontext():
+        graph.compile().invoke(ASK)
+    assert (len(recorded.calls()), recorded.runs) == (6 if last_message_loops else 3, 1)

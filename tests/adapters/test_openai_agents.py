@@ -3,6 +3,8 @@ import asyncio
 import agents
 import pytest
 from agents import Agent, LocalShellTool, ModelBehaviorError, ModelResponse, RunHooks, Usage, function_tool
+from agents.mcp import MCPServerStdio
+from mcp.types import CallToolResult, TextContent, Tool, ToolAnnotations
 from openai.types.responses.response_output_item import LocalShellCall
 
 from otel_stall import AgentStalled
@@ -117,3 +119,18 @@ def test_it_works_with_the_sdks_tracing_off_and_inside_a_trace_of_the_applicatio
     for sending in in_a_trace(), StallGuard().run(agent_with(LOOP), "please", run_config={"tracing_disabled": True}):
         with pytest.raises(AgentStalled):
             asyncio.run(sending)
+
+
+@pytest.mark.parametrize(("hint", "kind"), [(True, "read"), (False, None)])
+def test_an_mcp_tools_read_only_hint_is_recorded(recorded, hint, kind):
+    class Files(MCPServerStdio):
+        async def list_tools(self, *args, **kwargs):
+            hints = ToolAnnotations(read_only_hint=hint)
+            return [Tool(name="read_file", input_schema={"type": "object"}, annotations=hints)]
+
+        async def call_tool(self, *args, **kwargs):
+            return CallToolResult(content=[TextContent(text="contents")])
+
+    main = Agent(name="main", model=ScriptedModel(Script([[READ]])), mcp_servers=[Files({"command": "unused"})])
+    asyncio.run(StallGuard(tracer_provider=recorded.provider).run(main, "please"))
+    assert recorded.calls("kind", "failed", "evidence") == [(kind, None, "result")]

@@ -1,14 +1,27 @@
 import asyncio
+from unittest import mock
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, RunContext, Tool, ToolReturn
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    BinaryContent,
+    DeferredToolRequests,
+    InstrumentationSettings,
+    RunContext,
+    Tool,
+    ToolReturn,
+)
+from pydantic_ai.models.bedrock import BedrockConverseModel
+from pydantic_ai.providers.bedrock import BedrockProvider
 from pydantic_ai.tools import ToolAnnotations
 
 from otel_stall import AgentStalled
 from tests.adapters.drivers.pydantic_ai import StallGuard, scripted_model
 from tests.adapters.scenarios import LOOP, READ
 from tests.adapters.script import ANSWER, Script, World
+from tests.rig import Rig
 
 
 def agent_with(tools, turns, guard, **options):
@@ -62,3 +75,41 @@ def test_iterating_over_a_run_is_guarded_too():
 
     with pytest.raises(AgentStalled):
         asyncio.run(iterate())
+
+
+def test_bedrock_is_still_told_of_the_tools_in_the_history_for_a_last_answer():
+    requests = []
+
+    def converse(**request):
+        requests.append(request)
+        call = {"toolUse": {"toolUseId": f"call{len(requests)}", "name": READ[0], "input": READ[1]}}
+        block, reason = (call, "tool_use") if len(requests) <= 3 else ({"text": ANSWER}, "end_turn")
+        usage = {"inputTokens": 1, "outputTokens": 1}
+        return {"output": {"message": {"role": "assistant", "content": [block]}}, "stopReason": reason, "usage": usage}
+
+    client = mock.Mock(converse=converse, meta=mock.Mock(endpoint_url="http://127.0.0.1"))
+    model = BedrockConverseModel("anthropic.claude-sonnet-4-5", provider=BedrockProvider(bedrock_client=client))
+    guard = StallGuard(final_answer=True)
+    agent = Agent(model, tools=World().tools(), model_settings={"max_tokens": 100}, capabilities=[guard])
+    assert asyncio.run(agent.run("please")).output == ANSWER
+    assert requests[-1]["toolConfig"]["tools"]
+    assert requests[-1]["additionalModelRequestFields"]["tool_choice"] == {"type": "none"}
+
+
+@pytest.mark.filterwarnings("ignore:.*version")
+@pytest.mark.parametrize("version", [2, 5])
+@pytest.mark.parametrize(
+    ("recorded_whole", "screens", "stalls"), [(True, b"aaaa", 1), (True, b"abcd", 0), (False, b"abcd", 0)]
+)
+def test_the_processor_compares_screenshots_only_if_spans_hold_them(version, recorded_whole, screens, stalls):
+    rig, screens = Rig(), iter(screens)
+
+    def scroll() -> BinaryContent:
+        return BinaryContent(bytes([next(screens)]), media_type="image/png")
+
+    agent = Agent(scripted_model(Script([[("scroll", {})]] * 4)), tools=[scroll])
+    agent.instrument = InstrumentationSettings(
+        tracer_provider=rig.provider, version=version, include_binary_content=recorded_whole
+    )
+    asyncio.run(agent.run("please"))
+    assert len(rig.stalls) == stalls

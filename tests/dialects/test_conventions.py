@@ -183,3 +183,22 @@ def test_a_gateways_agent_span_is_no_second_run_when_a_span_between_is_missing(t
         rig.tool()
     ParquetSpanExporter(tmp_path).export([one for one in rig.spans if one.name != "lost"])
     assert sql(tmp_path, RUNS) == [("worker", 1, None, None)]
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("library", "result", "left_out"),
+    [
+        ("strands.telemetry.tracer", '[{"image": {"format": "png", "source": {"bytes": "PART"}}}]', "<replaced>"),
+        ("gcp.vertex.agent", '{"status": "ok", "rows": "PART"}', "<not serializable>"),
+    ],
+)
+def test_a_result_with_a_part_left_out_is_unknown(processor, tmp_path, library, result, left_out):
+    rig = Rig(processor=processor)
+    for part in left_out, "the same":
+        call = {"gen_ai.tool.call.arguments": "{}", "gen_ai.tool.call.result": result.replace("PART", part)}
+        with rig.agent():
+            for _ in range(3):
+                with span(rig, "execute_tool scroll", library, **call):
+                    pass
+    assert [stop_call for _, _, stop_call, _ in rig.sql(tmp_path, RUNS)] == [None, 3]

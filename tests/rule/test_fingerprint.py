@@ -67,6 +67,27 @@ def test_a_pydantic_model_hashes_as_its_fields_even_those_it_would_not_dump():
     assert canonical(Ticket(tags={"b", "a"}, secret=1)) == '{"secret":1,"tags":["a","b"]}'
 
 
+def test_a_pydantic_models_own_iteration_is_never_run():
+    import pydantic
+
+    class Page(pydantic.BaseModel, extra="allow"):
+        rows: list[dict]
+
+        def __iter__(self):  # as an API client's page does, fetching the next as it goes
+            return iter(self.rows)
+
+    assert canonical(Page(rows=[{"id": 1, "n": 2}], more=True)) == '{"more":true,"rows":[{"id":1,"n":2}]}'
+
+
+def test_a_row_whose_fields_are_not_loaded_is_unknown():
+    import pydantic
+
+    row = pydantic.create_model("Row", id=int)(id=1)
+    vars(row).clear()  # what SQLAlchemy does on commit
+    with pytest.raises(UnstableValueError, match="not loaded"):
+        canonical(row)
+
+
 def test_a_set_hashes_the_same_in_another_process():
     code = "from otel_stall.rule.call import state_fingerprint as f; print(f({'s': set('abcdefgh')}))"
     env = {**os.environ, "PYTHONHASHSEED": "7"}

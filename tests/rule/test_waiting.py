@@ -18,6 +18,17 @@ from otel_stall.rule.waiting import command_sleeps, is_sleeping_tool, says_in_fl
         "0 failed, 2 pending",
         "No errors. Deploying to staging",
         "about 5 minutes remaining",
+        '{"isComplete": false}',
+        '{"isRunning": true}',
+        '{"status": "notStarted"}',
+        '{"status": "accepted"}',
+        '{"status": "training"}',
+        '{"stdout": "STATUS\\nrunning\\n"}',
+        "Transcribing...",
+        "Running (0%)",
+        "web-1   0/1   Pending   0   12s",
+        "node-1   NotReady",
+        "Rate limited. Try again in 30 seconds",
     ],
 )
 def test_work_in_flight(result):
@@ -34,6 +45,10 @@ def test_work_in_flight(result):
         '{"running": false}',
         '{"pending": [], "queued": 0}',
         "Meeting scheduled for Monday",
+        '{"isRunning": false, "isComplete": true}',
+        "The patch was accepted",
+        "No such file, try again",
+        "Opened training.csv",
         "A long document that mentions running. " * 20,
     ],
 )

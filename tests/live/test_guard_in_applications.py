@@ -1,0 +1,101 @@
+"""The guard among the things that applications do around it."""
+
+import asyncio
+import contextlib
+import contextvars
+
+import pytest
+from opentelemetry.context import Context
+
+from otel_stall import AgentStalled, check, tool, watch
+from tests.live.test_guard import look, loop
+from tests.rig import Rig
+
+
+class Shard:
+    def __init__(self, number):
+        self.number = number
+
+    @tool
+    def find(self, key):
+        return None
+
+
+def test_one_method_of_several_objects_is_no_repeat():
+    with watch("search") as run:
+        for number in range(100):
+            Shard(number).find("a")
+    assert (run.report.steps, run.report.stall_reason) == (100, None)
+
+
+def test_going_round_the_same_objects_is_a_cycle():
+    with pytest.raises(AgentStalled, match="STALL_CYCLE"), watch("search"):
+        for shard in [Shard(1), Shard(2)] * 3:
+            shard.find("a")
+
+
+@pytest.mark.parametrize("probe", ["state", "writes", "pending"])
+def test_a_probe_may_use_the_agents_own_tools(probe):
+    @tool
+    def count_tickets():
+        return 0
+
+    async def work():
+        async with watch("triage", **{probe: count_tickets}) as run:
+            look(run, "a")
+            async with run.call("look", {"at": "b"}) as call:
+                call.result = "same"
+        return run.report.steps
+
+    assert asyncio.run(work()) == 2
+
+
+def test_a_snapshot_that_leaves_a_tool_span_is_taken_once_a_call():
+    rig, taken = Rig(), []
+
+    def snapshot():
+        taken.append(1)
+        rig.tool("list_tickets")
+
+    with rig.watch(state=snapshot):
+        rig.tool()
+    assert len(taken) == 1
+
+
+@pytest.mark.parametrize("option", ["writes", "pending", "on_stall"])
+def test_an_async_function_that_would_never_be_awaited_is_refused(option):
+    with pytest.raises(TypeError, match=f"{option}= is never awaited"):
+        watch("triage", **{option: asyncio.sleep})
+
+
+def test_a_generator_is_refused_as_a_tool():
+    def pages():
+        yield 1
+
+    async def pages_async():
+        yield 1
+
+    for function in pages, pages_async:
+        with pytest.raises(TypeError, match=r"run\.call"):
+            tool(function)
+
+
+def test_check_does_nothing_in_a_task_that_outlives_a_stalled_run():
+    with contextlib.suppress(AgentStalled), watch("triage") as run:
+        inherited = contextvars.copy_context()
+        loop(run)
+    assert run.report.stall_reason and inherited.run(check) is None
+
+
+def test_a_run_never_lies_in_two_traces(tmp_path):
+    rig = Rig()
+    with rig.watch() as run, rig.tracer.start_as_current_span("job", context=Context()):
+        look(run)
+        with rig.watch("worker") as worker:
+            look(worker)
+    ours = [span for span in rig.spans if "stall.run" in span.attributes]
+    assert len({(span.attributes["stall.run"], span.context.trace_id) for span in ours}) == 2
+    assert rig.sql(tmp_path, "SELECT agent, calls, complete FROM runs ORDER BY agent") == [
+        ("triage", 1, True),
+        ("worker", 1, True),
+    ]

@@ -25,7 +25,7 @@ from tests.rig import Rig
 from tests.support import cli, missing
 
 if not (importlib.util.find_spec("pyspark") and shutil.which("java")):
-    missing("Java 17 and the extra: pip install 'otel-stall[spark]'")
+    missing("Java 17 and the extra: pip install '.[spark]'")
 
 ODD = "it's \\ ${spark.app.name}"
 SHIPPED = sorted(
@@ -119,7 +119,7 @@ def test_every_shipped_query_and_view_gives_the_same_rows(store):
 
 def needs_pandas():
     if not importlib.util.find_spec("pandas"):
-        missing("pandas, for PySpark's workers and its Connect client: pip install 'otel-stall[spark]'")
+        missing("pandas, for PySpark's workers and its Connect client: pip install '.[spark]'")
 
 
 def test_spark_compacts_and_reads_a_store_on_s3(s3):

@@ -39,4 +39,4 @@ def _spark(engine: str) -> ModuleType:
     try:
         return importlib.import_module("otel_stall.analysis.engine.spark")
     except ImportError as error:
-        raise InputError(f"--engine {engine} needs {error.name}: pip install 'otel-stall[spark]'") from None
+        raise InputError(f"--engine {engine} needs {error.name}: pip install '.[spark]' in a clone") from None

@@ -199,7 +199,7 @@ class Slicer:
     def _keep(self, key: Key, item: str, rows: pa.Table) -> None:
         sink = pa.BufferOutputStream()
         repetitive = [field.name for field in rows.schema if field.type == pa.string() and "_id" not in field.name]
-        pq.write_table(rows, sink, use_dictionary=repetitive, write_statistics=False, store_schema=False)
+        pq.write_table(rows, sink, compression="zstd", use_dictionary=repetitive, write_statistics=False)
         data = memoryview(sink.getvalue())
         self._cache.put(key, item, data)
         self._copy(key, item, data)

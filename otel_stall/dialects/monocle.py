@@ -7,6 +7,7 @@ from otel_stall.dialects.values import content, text
 VERSION = "monocle_apptrace.version"
 _ROLES: dict[str, Role] = {
     "agentic.tool.invocation": "tool",
+    "agentic.mcp.invocation": "tool",
     "agentic.invocation": "agent",
     "agentic.turn": "agent",
     "agentic.request": "agent",

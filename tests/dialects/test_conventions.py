@@ -202,3 +202,19 @@ def test_a_result_with_a_part_left_out_is_unknown(processor, tmp_path, library, 
                 with span(rig, "execute_tool scroll", library, **call):
                     pass
     assert [stop_call for _, _, stop_call, _ in rig.sql(tmp_path, RUNS)] == [None, 3]
+
+
+@both_ways
+@pytest.mark.parametrize("kind", ["agentic.tool.invocation", "agentic.mcp.invocation"])
+def test_monocle(kind, processor, tmp_path):
+    rig = Rig(processor=processor)
+
+    def monocle(kind, name):
+        return span(rig, "run", **{"monocle_apptrace.version": "0.6.0", "span.type": kind, "entity.1.name": name})
+
+    with monocle("agentic.invocation", "booker"):
+        for _ in range(3):
+            with monocle(kind, "book") as call:
+                call.add_event("data.input", {"input": '{"to": "Oslo"}'})
+                call.add_event("data.output", {"response": "full"})
+    assert rig.sql(tmp_path, RUNS) == [("booker", 3, 3, "STALL_NO_STATE_CHANGE")]

@@ -14,7 +14,7 @@ from otel_stall.rule.fingerprint import UNKNOWN
 
 SPAN_KIND = "openinference.span.kind"
 _ROLES: dict[str, Role] = {"TOOL": "tool", "LLM": "model", "AGENT": "agent"}
-_MESSAGE_FIELD = re.compile(r"llm\.(input|output)_messages\.(\d{1,9})\.message\.(.*)")
+_MESSAGE_FIELD = r"llm\.(input|output)_messages\.(\d{1,9})\.message\.(.*)"
 
 
 class OpenInference(Dialect):
@@ -55,8 +55,9 @@ class OpenInference(Dialect):
 def newest_messages(span: RawSpan, side: str) -> Iterator[Message]:
     """The "input" or "output" messages of a model span, newest first. Each field is an attribute of its own."""
     messages: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    field_in = re.compile(_MESSAGE_FIELD).fullmatch
     for key, value in span.attributes.items():
-        if (found := _MESSAGE_FIELD.fullmatch(key)) and found[1] == side:
+        if (found := field_in(key)) and found[1] == side:
             messages[int(found[2])][found[3]] = value
     for _, fields in sorted(messages.items(), reverse=True):
         message = Message(fields.get("role") in ("assistant", "model"), [], [])

@@ -12,8 +12,8 @@ NO_LIMIT = 2**62
 
 _HIDDEN = r"(?:redacted|masked|hidden|omitted|scrubbed|filtered|elided|not (?:specified|serializable|captured))"
 # The whole value is a placeholder, such as `__REDACTED__` or `[Scrubbed due to 'auth']`, perhaps in JSON.
-_REDACTED = re.compile(
-    rf"""(?:\[\{{"text": ?)?"?(?:[\[<]{_HIDDEN}[^\]>]*[\]>]|[_*]+{_HIDDEN}[_*]+|redacted|\*{{3,}})"?(?:\}}\])?""", re.I
+_REDACTED = (
+    rf"""(?i)(?:\[\{{"text": ?)?"?(?:[\[<]{_HIDDEN}[^\]>]*[\]>]|[_*]+{_HIDDEN}[_*]+|redacted|\*{{3,}})"?(?:\}}\])?"""
 )
 _CUT_MARK = r"truncated\b[^\n]{0,40}[\]>)]\W{0,4}$|\.\.\. ?truncated\W{0,4}$"
 _USUAL_LIMITS = frozenset({100, 200, 250, 255, 500, 4095, *(2**n for n in range(7, 25))})
@@ -57,7 +57,7 @@ def content(value: object, limit: int | None) -> object:
     if not isinstance(value, str):
         return UNKNOWN if value is None or (limit and limit != NO_LIMIT and _reaches(value, limit)) else value
     size = len(value)
-    if size < 80 and _REDACTED.fullmatch(value):
+    if 0 < size < 80 and value[0] in '[<_*"rR' and re.fullmatch(_REDACTED, value):
         return UNKNOWN
     if limit is not None:
         cut = size >= limit

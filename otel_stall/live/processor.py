@@ -18,7 +18,7 @@ from otel_stall.live.probes import refuse_async
 from otel_stall.live.report import Report
 from otel_stall.live.sampler import warn_if_dropping
 from otel_stall.live.scope import Scope
-from otel_stall.live.spans import attributes_of, processors_of, sampler_of, tracer_beside
+from otel_stall.live.spans import identity_of, processors_of, sampler_of, tracer_beside
 from otel_stall.live.tree import Node
 from otel_stall.rule.policy import Policy
 
@@ -54,10 +54,9 @@ class StallSpanProcessor(SpanProcessor):
             if monitor.scopes.tracer is None:
                 monitor.scopes.tracer = tracer_beside(span)
                 warn_if_dropping(sampler_of(span))
-            nodes, span_id, parent, scope = monitor.nodes, span.context.span_id, span.parent, span.instrumentation_scope
-            library, attributes = scope.name if scope else "", attributes_of(span)
-            dialect = dialect_of_library(library)
-            above = nodes.get(parent.span_id) if parent else None
+            span_id, parent_id, library, attributes = identity_of(span)
+            nodes, dialect = monitor.nodes, dialect_of_library(library)
+            above = nodes.get(parent_id) if parent_id else None
             node = nodes[span_id] = Node(span, attributes, above, library, dialect, span.end)
             # No hook of the SDK can write to an ending span in every version, but this can.
             span.end = functools.partial(self._end, span_id, node)  # type: ignore[method-assign]

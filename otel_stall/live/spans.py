@@ -23,6 +23,16 @@ def attributes_of(span: Any) -> Mapping[str, Any]:
     return attributes
 
 
+def identity_of(span: Any) -> tuple[int, int | None, str, Mapping[str, Any]]:
+    """A starting span's id, its parent's id, its library and its attributes. Every span pays for this."""
+    try:
+        parent = span._parent
+        return span._context[1], parent and parent[1], span._instrumentation_scope._name, span._attributes._dict
+    except (AttributeError, TypeError):
+        parent, library = span.parent, span.instrumentation_scope
+        return span.context.span_id, parent and parent.span_id, library.name if library else "", attributes_of(span)
+
+
 class _Events:
     """A span's events, read only if a dialect asks."""
 

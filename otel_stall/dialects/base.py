@@ -17,7 +17,7 @@ Role = Literal["agent", "step", "model", "tool", "other"]
 Attributes = Mapping[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ToolUse:
     """One call's content, out of its envelopes."""
 

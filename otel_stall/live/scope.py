@@ -39,7 +39,7 @@ def _new_key() -> int:
     return int.from_bytes(os.urandom(8), signed=True)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class LiveRun:
     """What the scopes of one top-level task share."""
 

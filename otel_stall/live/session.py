@@ -48,7 +48,7 @@ def _default_policy() -> Policy:
         return Policy(mode="observe")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class OpenCall:
     """A call that has begun and not ended."""
 

@@ -17,7 +17,7 @@ NO_SNAPSHOT = ""
 """The `state_fp` of a call whose application has no snapshot function. `None` is a snapshot that failed."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Call:
     """One tool call. `None` is unknown, and unknown is never equal."""
 

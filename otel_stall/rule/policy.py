@@ -28,7 +28,7 @@ class PolicyError(InputError):
         self.path = path
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ToolRules:
     """A policy's settings for one tool, with every override applied."""
 

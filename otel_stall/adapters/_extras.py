@@ -10,5 +10,5 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        advice = f'In a clone of otel_stall, run: pip install ".[{extra}]"'
+        advice = f'Install the extra otel-stall[{extra}]; in a clone, that is: pip install ".[{extra}]"'
         raise ImportError(f"this adapter needs its framework ({error}). {advice}", name=error.name) from error

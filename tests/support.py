@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 def missing(part):
     """Skip the test for a part that this machine lacks. CI has every part, so there it is a failure."""
+    __tracebackhide__ = True
     if os.environ.get("CI"):
         pytest.fail(f"CI lacks {part}", pytrace=False)
     pytest.skip(f"needs {part}", allow_module_level=True)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.client
 import random
+import shutil
 import signal
 import subprocess
 import threading
@@ -147,7 +148,7 @@ def small_disk(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk]
-    if subprocess.run(mount, capture_output=True).returncode:
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
         missing("the right to mount a tmpfs, which root has on Linux")
     yield disk
     subprocess.run(["umount", disk], check=True)

@@ -7,6 +7,7 @@ from typing import Any
 from otel_stall.rule.fingerprint import UNKNOWN, parsed
 
 MAX_TEXT_CHARS = 1000
+"""Names, ids and labels are cut here."""
 NO_LIMIT = 2**62
 """The `value_limit` of a span whose values are known to be whole."""
 

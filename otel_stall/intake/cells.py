@@ -5,9 +5,9 @@ import unicodedata
 import uuid
 from decimal import Decimal
 
+from otel_stall.dialects.values import MAX_TEXT_CHARS
 from otel_stall.errors import InputError
 from otel_stall.rule.reasons import Reason
-from otel_stall.store.schema import MAX_TEXT_CHARS
 
 
 def _words(text: str) -> frozenset[str]:

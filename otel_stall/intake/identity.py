@@ -4,10 +4,11 @@ import os
 from collections import OrderedDict
 from hashlib import sha256
 
+from otel_stall.dialects.values import MAX_TEXT_CHARS
 from otel_stall.errors import InputError
 from otel_stall.intake.transcript import Step, Transcript
 from otel_stall.rule.fingerprint import UNKNOWN, UnstableValueError, canonical, parsed
-from otel_stall.store.schema import DAY_NS, MAX_TEXT_CHARS
+from otel_stall.store.schema import DAY_NS
 
 _MINUTE_NS = 60 * 10**9
 _MAX_REMEMBERED = 50_000

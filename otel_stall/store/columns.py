@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from otel_stall.dialects.values import MAX_TEXT_CHARS
 from otel_stall.rule.call import Call
 from otel_stall.rule.fingerprint import UNKNOWN, UnstableValueError, canonical
 from otel_stall.rule.policy import Policy
-from otel_stall.store.schema import MAX_TEXT_CHARS, RESULT_FP_DIGITS
+from otel_stall.store.schema import RESULT_FP_DIGITS
 
 PREVIEW_CHARS = 200
 

@@ -13,8 +13,6 @@ FORMAT_VERSION = 1
 DAY_NS = 86_400 * 10**9
 """Also the time below which a span is undated: its source had no clock, and its times only give an order."""
 RESULT_FP_DIGITS = 16
-MAX_TEXT_CHARS = 1000
-"""Names, ids and labels are cut here."""
 
 
 class Row(NamedTuple):

@@ -82,8 +82,11 @@ class Monitor:
         if lane.models == 0 and node.step is None:
             lane.in_flight.add(node)
             alone = len(lane.in_flight) == 1 and span.start_time >= lane.busy_until_ns
-            node.overlap = lane.overlaps = lane.overlaps + alone or 1
-            if alone and lane.scope and lane.scope.turn_id == 1 - node.overlap:
+            previous_turn_id = -lane.overlaps
+            if alone or not lane.overlaps:
+                lane.overlaps += 1
+            node.overlap = lane.overlaps
+            if alone and lane.scope and lane.scope.turn_id == previous_turn_id:
                 lane.scope.close_turn()
 
     def ending(self, node: Node, end_ns: int) -> None:

@@ -19,20 +19,22 @@ import json
 import shutil
 import sys
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from otel_stall.store.folder import ROW_GROUP_ROWS, SPAN_WRITE_OPTIONS, Store
+from otel_stall.store.folder import Store
+from otel_stall.store.layout import write_by_role
 from otel_stall.store.schema import DAY_NS, OUTCOMES, SPANS
 
 CALLS_PER_RUN = 20
 FIRST_DAY = datetime.date(2026, 3, 1)
 _FIRST_NS = (FIRST_DAY - datetime.date(1970, 1, 1)).days * DAY_NS
 _RUNS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 8192
 
 _MACROS = """
 CREATE MACRO bits(a, b) AS CAST(CAST(hash(hash(a, b)) AS HUGEINT) - 9223372036854775808 AS BIGINT);
@@ -209,15 +211,16 @@ def _write_day(db: duckdb.DuckDBPyConnection, store: Store, day: int) -> None:
     copies = []
     times = f"{max(first_ns, begins_ns) // 10**9}-{last_ns // 10**9 + 1}"
     folder = store.span_path(begins_ns, ends_ns).rpartition("/")[0]
-    with (
-        store.create(f"{folder}/{times}-merged{uuid.uuid4().hex}.parquet") as file,
-        pq.ParquetWriter(file, SPANS, **SPAN_WRITE_OPTIONS) as writer,
-    ):
+
+    def tables() -> Iterator[pa.Table]:
         for offset in range(0, runs, _RUNS_AT_ONCE):
             db.execute(f"CREATE OR REPLACE TABLE chosen AS FROM of_day LIMIT {_RUNS_AT_ONCE} OFFSET {offset}")
             table = _as_spans(db.sql(_ROWS.replace("$day", str(day))).to_arrow_table())
-            writer.write_table(table, row_group_size=ROW_GROUP_ROWS)
             copies.append(table.take(list(range(0, len(table), 1000))))
+            yield from (table.slice(first, _ROWS_AT_ONCE) for first in range(0, len(table), _ROWS_AT_ONCE))
+
+    with store.create(f"{folder}/{times}-merged{uuid.uuid4().hex}.parquet") as file:
+        write_by_role(tables(), file)
     resent = pa.concat_tables(copies)
     store.write_spans(resent.drop("ingested_ns").append_column("ingested_ns", pc.add(resent["ingested_ns"], 10**10)))
 

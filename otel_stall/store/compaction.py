@@ -29,8 +29,8 @@ import pyarrow.parquet as pq
 from otel_stall.store import ledger, retention
 from otel_stall.store.disk import TEMPORARY_SUFFIX
 from otel_stall.store.folder import SpanFile, Store
+from otel_stall.store.layout import MERGED_FILE
 from otel_stall.store.merging import (
-    MERGED_FILE,
     PIECE_BYTES,
     Merge,
     UnreadableFileError,

@@ -6,7 +6,6 @@ then read back side by side.
 
 import bisect
 import contextlib
-import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO
@@ -16,21 +15,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from otel_stall.errors import InputError
-from otel_stall.store.folder import ROW_GROUP_ROWS, SPAN_WRITE_OPTIONS, Store
+from otel_stall.store.folder import Store
+from otel_stall.store.layout import MERGED_FILE, ORDER, sorted_runs, write_by_role
 from otel_stall.store.schema import SPANS
 
 Merge = Callable[[Store, Sequence[str], IO[bytes]], None]
-"""Writes one Parquet file with the rows of the files at these full paths: in `ORDER`, the first of each span."""
+"""Writes the latest row of each span in the files at these full paths, as `layout` says."""
 
-ORDER = [("trace_key", "ascending"), ("start_ns", "ascending"), ("span_id", "ascending"), ("ingested_ns", "descending")]
-MERGED_FILE = re.compile(r"[-/]merged[0-9a-f]{32}\.parquet$")
-"""The name of what a `Merge` has written."""
 PIECE_BYTES = 32 << 20
 _BATCH_ROWS = 4096
 _MAX_OPEN_PIECES = 16
-_MAX_OPEN_FILES = 4
+_MAX_OPEN_RUNS = 8
 _READ_WHOLE_BYTES = 4 << 20
-_MAX_ROW_GROUP_BYTES = 72 << 20
 
 
 class UnreadableFileError(InputError):
@@ -44,34 +40,52 @@ def merge_files(
 ) -> None:
     """A `Merge`. `checkpoint` is called often, and may raise to give up."""
     merged = [path for path in paths if MERGED_FILE.search(path)]
-    in_order = sorted(merged, key=lambda path: -(store.filesystem.get_file_info(path).size or 0))[:_MAX_OPEN_FILES]
-    others = checked(read_tables(store, [path for path in paths if path not in in_order]), checkpoint)
-    write_sorted(others, sink, checkpoint, [read_tables(store, [path]) for path in in_order])
+    merged.sort(key=lambda path: -(store.filesystem.get_file_info(path).size or 0))
+    in_order: list[Iterator[pa.Table]] = []
+    others = list(paths)
+    for path in merged:
+        with _opened(store, path, SPANS) as file:
+            runs = sorted_runs(file.metadata)
+        if len(in_order) + len(runs) > _MAX_OPEN_RUNS:
+            break
+        in_order += [read_tables(store, [path], row_groups=run) for run in runs]
+        others.remove(path)
+    write_sorted(checked(read_tables(store, others), checkpoint), sink, checkpoint, in_order)
 
 
 def read_tables(
-    store: Store, paths: Iterable[str], schema: pa.Schema = SPANS, columns: list[str] | None = None
+    store: Store,
+    paths: Iterable[str],
+    schema: pa.Schema = SPANS,
+    columns: list[str] | None = None,
+    row_groups: list[int] | None = None,
 ) -> Iterator[pa.Table]:
     """The files' rows, a few thousand at a time."""
     wanted = schema if columns is None else pa.schema([schema.field(name) for name in columns])
     for path in paths:
-        try:
-            with store.filesystem.open_input_file(path) as source:
-                # On S3, every column of a small file would otherwise be a request of its own.
-                content = pa.BufferReader(source.read_buffer()) if source.size() <= _READ_WHOLE_BYTES else source
-                file = pq.ParquetFile(content, pre_buffer=False, buffer_size=256 << 10)
-                if file.schema_arrow.names != schema.names:  # a rewrite would lose the columns we do not know
-                    raise ValueError("its columns are not the store's")
-                for batch in file.iter_batches(
-                    _BATCH_ROWS if columns is None else 1 << 17, columns=columns, use_threads=False
-                ):
-                    yield pa.Table.from_batches([batch if batch.schema == wanted else batch.cast(wanted)])
-        except FileNotFoundError:
-            raise
-        except (OSError, ValueError, pa.ArrowNotImplementedError) as error:
-            if store.filesystem.get_file_info(path).is_file:
-                raise UnreadableFileError(path, error) from error
-            raise FileNotFoundError(path) from error  # removed in mid-read, which S3 reports in other words
+        with _opened(store, path, schema) as file:
+            for batch in file.iter_batches(
+                _BATCH_ROWS if columns is None else 1 << 17, row_groups, columns, use_threads=False
+            ):
+                yield pa.Table.from_batches([batch if batch.schema == wanted else batch.cast(wanted)])
+
+
+@contextlib.contextmanager
+def _opened(store: Store, path: str, schema: pa.Schema) -> Iterator[pq.ParquetFile]:
+    try:
+        with store.filesystem.open_input_file(path) as source:
+            # On S3, every column of a small file would otherwise be a request of its own.
+            content = pa.BufferReader(source.read_buffer()) if source.size() <= _READ_WHOLE_BYTES else source
+            file = pq.ParquetFile(content, pre_buffer=False, buffer_size=256 << 10)
+            if file.schema_arrow.names != schema.names:  # a rewrite would lose the columns we do not know
+                raise ValueError("its columns are not the store's")
+            yield file
+    except FileNotFoundError:
+        raise
+    except (OSError, ValueError, pa.ArrowNotImplementedError) as error:
+        if store.filesystem.get_file_info(path).is_file:
+            raise UnreadableFileError(path, error) from error
+        raise FileNotFoundError(path) from error  # removed in mid-read, which S3 reports in other words
 
 
 def checked(tables: Iterable[pa.Table], checkpoint: Callable[[], None]) -> Iterator[pa.Table]:
@@ -92,26 +106,18 @@ def write_sorted(
         while len(pieces) > _MAX_OPEN_PIECES:
             count = min(_MAX_OPEN_PIECES, len(pieces) - _MAX_OPEN_PIECES + 1)
             pieces = [*pieces[count:], _spilled(checked(_interleaved(pieces[:count]), checkpoint), files)]
-        with pq.ParquetWriter(sink, SPANS, **SPAN_WRITE_OPTIONS) as writer:
-            for group in gathered(
-                checked(_interleaved([*pieces, *in_order]), checkpoint), _MAX_ROW_GROUP_BYTES, ROW_GROUP_ROWS
-            ):
-                writer.write_table(group, row_group_size=ROW_GROUP_ROWS)
-                del group  # or it would live on beside the next
+        write_by_role(checked(_interleaved([*pieces, *in_order]), checkpoint), sink)
 
 
-def gathered(tables: Iterable[pa.Table], max_bytes: int, max_rows: int = 1 << 62) -> Iterator[pa.Table]:
+def gathered(tables: Iterable[pa.Table], max_bytes: int) -> Iterator[pa.Table]:
     held: list[pa.Table] = []
-    size = rows = 0
-    for table in tables:
-        while len(table):
-            room = min(len(table), max_rows - rows)
-            taken, table = table.slice(0, room), table.slice(room)
-            held.append(taken)
-            size, rows = size + taken.nbytes, rows + len(taken)
-            if size >= max_bytes or rows >= max_rows:
-                yield pa.concat_tables(held)
-                held, size, rows = [], 0, 0
+    size = 0
+    for table in filter(len, tables):
+        held.append(table)
+        size += table.nbytes
+        if size >= max_bytes:
+            yield pa.concat_tables(held)
+            held, size = [], 0
     if held:
         yield pa.concat_tables(held)
 

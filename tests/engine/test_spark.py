@@ -129,7 +129,9 @@ def test_spark_compacts_and_reads_a_store_on_s3(s3):
     result = cli("compact", "--store", store.location, "--grace", "0", "--engine", "spark")
     assert result.exit_code == 0, result.stderr
     [file] = store.span_files()
-    keys = rows(pq.ParquetFile(store.filesystem.open_input_file(file.path)).read(["trace_key", "start_ns", "span_id"]))
+    merged = pq.ParquetFile(store.filesystem.open_input_file(file.path))
+    assert [merged.read_row_group(number)["role"].unique().to_pylist() for number in (0, 1)] == [["agent"], ["tool"]]
+    keys = rows(merged.read(["role", "trace_key", "start_ns", "span_id"]))
     assert keys == sorted(set(keys))
     assert len(keys) == 10
     assert not store.files("compaction")

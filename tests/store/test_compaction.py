@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from otel_stall.store import compaction, merging
+from otel_stall.store import compaction, layout, merging
 from otel_stall.store.compaction import SETTLED_BYTES, Compactor, StoppedError, next_merge
 from otel_stall.store.folder import SpanFile, Store
 from otel_stall.store.schema import DAY_NS, OUTCOMES, Row, table_of, trace_columns
@@ -49,7 +49,7 @@ def store(tmp_path):
 
 @pytest.mark.parametrize("spilled", [False, True])
 def test_a_day_becomes_one_sorted_file_with_the_latest_of_each_span(store, monkeypatch, spilled):
-    monkeypatch.setattr(merging, "ROW_GROUP_ROWS", 200)
+    monkeypatch.setattr(layout, "ROW_GROUP_ROWS", 200)
     if spilled:
         monkeypatch.setattr(merging, "PIECE_BYTES", 1)
         monkeypatch.setattr(merging, "_BATCH_ROWS", 16)
@@ -89,6 +89,35 @@ def test_merged_files_merge_again_with_each_other_and_with_late_copies(store, tm
         (1, 9),
         *((span, min(5, (span - 1) // 10)) for span in range(2, 81)),
     ]
+
+
+@pytest.mark.parametrize("held_bytes", [1, 10**9])
+def test_each_row_group_holds_one_role_and_merges_again(store, monkeypatch, held_bytes):
+    monkeypatch.setattr(layout, "ROW_GROUP_ROWS", 20)
+    monkeypatch.setattr(layout, "_MAX_HELD_BYTES", held_bytes)
+    monkeypatch.setattr(merging, "_BATCH_ROWS", 16)
+    chance, latest = random.Random(2), {}
+
+    def spans():
+        """A span may come again in another role."""
+        roles = {span: chance.choice(["tool", "tool", "model", "agent"]) for span in chance.sample(range(1, 200), 120)}
+        latest.update(roles)
+        return table_of([row(span % 9 + 1, span)._replace(role=role) for span, role in roles.items()])
+
+    # A merged file may also mix roles, and be in order as a whole.
+    with store.create(store.span_path(TODAY * DAY_NS, TODAY * DAY_NS).replace(".", f"-merged{0:032x}.")) as file:
+        pq.write_table(spans().sort_by(layout.ORDER), file, row_group_size=2)
+    for _ in range(3):
+        store.write_spans(spans())
+        compact(store)
+        (file,) = store.span_files()
+        merged = pq.ParquetFile(file.path)
+        groups = [merged.read_row_group(number) for number in range(merged.num_row_groups)]
+        assert all(len(group["role"].unique()) == 1 and len(group) <= 20 for group in groups)
+        assert sorted((row["span_id"], row["role"]) for row in rows_in(store)) == sorted(latest.items())
+        for role in set(latest.values()):
+            keys = [(row["trace_key"], row["start_ns"]) for row in rows_in(store) if row["role"] == role]
+            assert keys == sorted(keys)
 
 
 def test_equal_ids_with_another_start_are_another_span_and_days_stay_apart(store):

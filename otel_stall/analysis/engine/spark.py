@@ -115,6 +115,7 @@ def merge_files(spark: SparkSession, store: Store, paths: Sequence[str], sink: I
 
     # This is sent to the workers, which have pyarrow but need not have this package.
     def write(batches: Any) -> Iterator[pa.RecordBatch]:
+        import pyarrow.compute
         import pyarrow.parquet
 
         if is_local:
@@ -123,9 +124,10 @@ def merge_files(spark: SparkSession, store: Store, paths: Sequence[str], sink: I
             group = SPANS.empty_table()
             for batch in batches:
                 group = pa.concat_tables([group, pa.table(batch).cast(SPANS)])
-                if len(group) >= ROW_GROUP_ROWS:
-                    writer.write_table(group.slice(0, ROW_GROUP_ROWS))
-                    group = group.slice(ROW_GROUP_ROWS)
+                while len(group) >= ROW_GROUP_ROWS or (len(group) and group["role"][0] != group["role"][-1]):
+                    of_first_role = pyarrow.compute.value_counts(group["role"])[0]["counts"].as_py()
+                    writer.write_table(group.slice(0, size := min(of_first_role, ROW_GROUP_ROWS)))
+                    group = group.slice(size)
             if len(group):
                 writer.write_table(group)
         yield from ()
@@ -135,7 +137,7 @@ def merge_files(spark: SparkSession, store: Store, paths: Sequence[str], sink: I
     try:
         rows = spark_session.read(spark, store, paths, SPANS)
         rows = rows.withColumn("copy", functions.row_number().over(latest_first)).where("copy = 1").drop("copy")
-        rows.repartition(1).sortWithinPartitions(*order).mapInArrow(write, "nothing int").collect()
+        rows.repartition(1).sortWithinPartitions("role", *order).mapInArrow(write, "nothing int").collect()
         with filesystem.open_input_stream(staged) as file:
             shutil.copyfileobj(file, sink, 1 << 20)
     except spark_session.ERRORS as error:

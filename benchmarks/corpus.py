@@ -151,7 +151,7 @@ def main():
                 SELECT
                     run_id, labels['source'] AS source, labels['task_id'] AS task_id, calls, calls_after, stall_reason,
                     outcome = 'success' AS succeeded, reason = 'STEP_CAP' AS capped,
-                    coalesce((SELECT max(to_stalls) FROM stops WHERE stops.run_key = runs.run_key), 0) AS peak
+                    coalesce((SELECT max(to_stalls) FROM agent_stops WHERE run_key = runs.run_key), 0) AS peak
                 FROM runs
                 """
             ).to_pylist()

@@ -14,12 +14,16 @@ def upper_bound(events: int, trials: int, confidence: float) -> float:
     if events >= trials:
         return 1.0
     low, high = events / trials, 1.0
+    share = (events + 1) / (trials + 1)
     while high - low > 1e-13 * high:
-        middle = (low + high) / 2
-        if _chance_of_at_most(events, trials, middle) > 1 - confidence:
-            low = middle
-        else:
-            high = middle
+        excess = _chance_of_at_most(events, trials, share) - (1 - confidence)
+        low, high = (share, high) if excess > 0 else (low, share)
+        # Newton's step takes a fifth of the rounds that halving does. Halving steps in when it goes astray.
+        slope = _chance_of_exactly(events, trials, share) * (trials - events) / (1 - share)
+        step = excess / slope if slope else math.inf
+        if abs(step) < 1e-10 * share:
+            return share + step
+        share = share + step if low < share + step < high else (low + high) / 2
     return high
 
 
@@ -35,19 +39,23 @@ def trials_needed(events: int, budget: float, confidence: float) -> int:
         return _chance_of_at_most(events, trials, budget) <= 1 - confidence
 
     too_few = int(events / budget)
-    plenty = too_few + 1
-    while not enough(plenty):
-        too_few, plenty = plenty, plenty * 2
+    step = math.ceil(2 * math.sqrt(events + 1) / budget)
+    while not enough(plenty := too_few + step):
+        too_few, step = plenty, step * 2
     while plenty - too_few > 1:
         middle = (too_few + plenty) // 2
         too_few, plenty = (too_few, middle) if enough(middle) else (middle, plenty)
     return plenty
 
 
+def _chance_of_exactly(events: int, trials: int, share: float) -> float:
+    ways = math.lgamma(trials + 1) - math.lgamma(events + 1) - math.lgamma(trials - events + 1)
+    return math.exp(ways + events * math.log(share) + (trials - events) * math.log1p(-share))
+
+
 def _chance_of_at_most(events: int, trials: int, share: float) -> float:
     """The binomial tail, for a share of at least `events / trials`, where the terms shrink from `events` down."""
-    ways = math.lgamma(trials + 1) - math.lgamma(events + 1) - math.lgamma(trials - events + 1)
-    term = total = math.exp(ways + events * math.log(share) + (trials - events) * math.log1p(-share))
+    term = total = _chance_of_exactly(events, trials, share)
     odds = (1 - share) / share
     for count in range(events, 0, -1):
         term *= odds * count / (trials - count + 1)

@@ -122,10 +122,10 @@ def tune(engine: Engine, by: Sequence[str] = (), budget: float = BUDGET, confide
     by = tuple(name for name in dict.fromkeys(by) if name != "nudge_at")
     columns = _columns_of_runs(engine) if by else []
     keys = [f"key_{place}" for place in range(len(by))] + ["nudge_at"]
-    evidence = _evidence_sql(by, columns)
+    key_columns = _key_columns(by, columns)
 
     groups: dict[tuple[Any, ...], Group] = {}
-    for row in _totals(engine, evidence, keys):
+    for row in _totals(engine, key_columns, keys, "agent" in by):
         key = tuple(row[name] for name in keys)
         group = groups.setdefault(key, Group(dict(zip(by, key, strict=False)), row["nudge_at"]))
         if row["left_out"]:
@@ -142,7 +142,7 @@ def tune(engine: Engine, by: Sequence[str] = (), budget: float = BUDGET, confide
             raise InputError(f'no run has a column or label "{name}"; {hint}')
 
     stops: dict[tuple[Any, ...], list[dict[str, Any]]] = {key: [] for key in groups}
-    for row in _stops(engine, evidence, keys, "agent" in by):
+    for row in _stops(engine, key_columns, keys, "agent" in by):
         stops[tuple(row[name] for name in keys)].append(row)
     for key, group in groups.items():
         group.thresholds = _priced(stops[key], group.successes, budget, confidence)
@@ -158,26 +158,24 @@ def _columns_of_runs(engine: Engine) -> list[str]:
     return [name for name in engine.query("SELECT * FROM runs LIMIT 0").column_names if name != "labels"]
 
 
-def _evidence_sql(by: tuple[str, ...], columns: list[str]) -> str:
-    """A row per run, or per run and agent, with its group's keys."""
-    unit = "run_agents" if "agent" in by else "trials"
+def _key_columns(by: tuple[str, ...], columns: list[str]) -> list[str]:
+    """What tells groups apart, in a query over `trials` and, by agent, a table `unit` with a row for the agent."""
 
-    def key(name: str) -> str:
+    def column(name: str) -> str:
         if name == "agent":
-            return "run_agents.agent"
+            return "unit.agent"
         return f'trials."{name}"' if name in columns else f"trials.labels[{literal(name)}]"
 
-    return f"""
-        SELECT
-            {"".join(f"{key(name)} AS key_{place}, " for place, name in enumerate(by))}
-            {unit}.nudge_at, {unit}.agent AS unit, trials.run_key, trials.calls, trials.outcome, trials.left_out
-        FROM trials {"JOIN run_agents ON run_agents.run_key = trials.run_key" if "agent" in by else ""}
-    """
+    nudge_at = "unit.nudge_at" if "agent" in by else "trials.nudge_at"
+    return [f"{column(name)} AS key_{place}" for place, name in enumerate(by)] + [f"{nudge_at} AS nudge_at"]
 
 
-def _totals(engine: Engine, evidence: str, keys: list[str]) -> list[dict[str, Any]]:
+def _totals(engine: Engine, key_columns: list[str], keys: list[str], by_agent: bool) -> list[dict[str, Any]]:
     sql = f"""
-        WITH evidence AS ({evidence})
+        WITH evidence AS (
+            SELECT {", ".join(key_columns)}, trials.calls, outcome, left_out
+            FROM trials {"JOIN run_agents AS unit ON unit.run_key = trials.run_key" if by_agent else ""}
+        )
         SELECT
             {", ".join(keys)}, left_out, count(*) AS runs, sum(calls) AS calls,
             count(CASE WHEN outcome = 'success' THEN 1 END) AS successes,
@@ -190,20 +188,24 @@ def _totals(engine: Engine, evidence: str, keys: list[str]) -> list[dict[str, An
     return rows
 
 
-def _stops(engine: Engine, evidence: str, keys: list[str], by_agent: bool) -> list[dict[str, Any]]:
+def _stops(engine: Engine, key_columns: list[str], keys: list[str], by_agent: bool) -> list[dict[str, Any]]:
     """A row per group, outcome and range of thresholds."""
-    stops = "agent_stops AS hit ON hit.agent IS NOT DISTINCT FROM unit AND" if by_agent else "run_stops AS hit ON"
     sql = f"""
-        WITH evidence AS ({evidence})
+        WITH evidence AS (
+            SELECT
+                {", ".join(key_columns)}, outcome, from_stalls, to_stalls, recovered,
+                unit.calls_after, unit.input_tokens_after + unit.output_tokens_after AS tokens, unit.seconds_after
+            FROM {"agent_stops" if by_agent else "run_stops"} AS unit JOIN trials ON trials.run_key = unit.run_key
+            WHERE left_out IS NULL
+        )
         SELECT
             {", ".join(keys)}, outcome, from_stalls, to_stalls,
             count(*) AS runs,
             count(CASE WHEN recovered THEN 1 END) AS recovered,
             sum(calls_after) AS calls,
-            sum(input_tokens_after + output_tokens_after) AS tokens,
+            sum(tokens) AS tokens,
             sum(seconds_after) AS seconds
-        FROM evidence JOIN {stops} hit.run_key = evidence.run_key
-        WHERE left_out IS NULL
+        FROM evidence
         GROUP BY {", ".join(keys)}, outcome, from_stalls, to_stalls
     """
     rows: list[dict[str, Any]] = engine.query(sql).to_pylist()
@@ -214,6 +216,7 @@ def _priced(stops: list[dict[str, Any]], successes: int, budget: float, confiden
     """Thresholds 1 to 10, and on until one is within the budget or no higher one would spare another success."""
     sparing = {stop["to_stalls"] + 1 for stop in stops if stop["outcome"] == "success"} - {_EVERY_THRESHOLD + 1}
     last = max({_ALWAYS_PRICED, *sparing})
+    timed = any(stop["seconds"] is not None for stop in stops)
     thresholds: list[Threshold] = []
     for max_stalls in sorted({*range(1, min(last, _PRICED_WITHOUT_GAPS) + 1), *sparing}):
         if max_stalls > _ALWAYS_PRICED and not thresholds[-1].successes_needed:
@@ -221,7 +224,6 @@ def _priced(stops: list[dict[str, Any]], successes: int, budget: float, confiden
         hit = [stop for stop in stops if stop["from_stalls"] <= max_stalls <= stop["to_stalls"]]
         saved = [stop for stop in hit if stop["outcome"] != "success"]
         false_stops = sum(stop["runs"] for stop in hit if stop["outcome"] == "success")
-        timed = any(stop["seconds"] is not None for stop in stops)
         thresholds.append(
             Threshold(
                 max_stalls=max_stalls,

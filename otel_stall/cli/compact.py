@@ -23,13 +23,14 @@ from otel_stall.errors import InputError
 def command(store: str, retain: datetime.timedelta | None, grace: datetime.timedelta, engine: str) -> None:
     """Merge a store's small files, drop duplicate spans, and delete old traces.
 
-    It is safe while others write, query or compact, and may be killed at any time.
+    It ends by summarizing the runs, so that the next report is quick. It is safe while others write, query or compact,
+    and may be killed at any time.
 
     \b
     Example:
       otel-stall compact --store stalls --retain 90d
     """
-    from otel_stall.analysis.engine import merge_on
+    from otel_stall.analysis.engine import merge_on, summarize
     from otel_stall.store.compaction import Compactor
     from otel_stall.store.folder import Store
 
@@ -45,3 +46,5 @@ def command(store: str, retain: datetime.timedelta | None, grace: datetime.timed
     )
     if progress.problems:
         raise InputError("\n".join(progress.problems))
+    if engine == "duckdb":
+        summarize(target)

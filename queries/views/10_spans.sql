@@ -1,11 +1,15 @@
+-- One row per stored span that may have a copy. An engine that knows which files hold no span twice narrows it.
+CREATE OR REPLACE TEMP VIEW arrivals AS
+SELECT trace_key, span_id, start_ns, ingested_ns FROM stored_spans;
+
 -- One row per time at which a span came in, where that is not the one to keep or holds more than one copy.
 -- Senders retry, and a copy looks exactly like a stall. Seeded programs reuse ids, so the start is part of the identity.
 CREATE OR REPLACE TEMP TABLE copies AS
 WITH hashed AS NOT MATERIALIZED (
-    SELECT trace_key, span_id, start_ns, ingested_ns, hash(trace_key, span_id, start_ns) AS identity FROM stored_spans
+    SELECT *, hash(trace_key, span_id, start_ns) AS identity FROM arrivals
 ),
 
-arrivals AS (
+repeated AS (
     SELECT
         trace_key, span_id, start_ns, ingested_ns,
         count(*) AS copies,
@@ -15,7 +19,7 @@ arrivals AS (
     GROUP BY trace_key, span_id, start_ns, ingested_ns
 )
 
-SELECT * FROM arrivals WHERE copies > 1 OR NOT is_latest;
+SELECT * FROM repeated WHERE copies > 1 OR NOT is_latest;
 
 -- One row per span whose latest copies came in together, so that only their whole rows can be told apart.
 CREATE OR REPLACE TEMP TABLE twins AS

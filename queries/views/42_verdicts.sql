@@ -1,7 +1,15 @@
 -- One row per turn that is not plain progress, with the rule's verdict.
 -- otel_stall/rule/tracker.py is the same rule in Python, and explains it. Change both together.
 CREATE OR REPLACE TEMP TABLE verdicts AS
-WITH turn_answers AS (
+WITH first_arguments AS (
+    SELECT scope_key, tool, min(turn) AS first_turn_with_args
+    FROM steps
+    SEMI JOIN (SELECT scope_key, tool FROM candidate_steps WHERE empty AND NOT failed) AS emptied USING (scope_key, tool)
+    WHERE call_fp IS NOT NULL AND NOT empty
+    GROUP BY scope_key, tool
+),
+
+turn_answers AS (
     SELECT scope_key, turn, bit_xor(answer) AS answers
     FROM (SELECT DISTINCT scope_key, turn, answer FROM candidate_steps WHERE answer IS NOT NULL) AS different
     GROUP BY scope_key, turn
@@ -19,13 +27,13 @@ grouped AS (
         bool_or(sleeps) AS slept,
         bool_and(pending) AS all_pending,
         bool_and(failed) AS all_failed,
-        bool_and(emptied) AS all_empty,
+        bool_and(empty AND (failed OR coalesce(first_turn_with_args < turn, false))) AS all_empty,
         bool_and(in_turn_before) AS all_in_turn_before,
         bool_and(answer IS NOT NULL) AS all_answered,
         -- The bounds are those of the most patient tool that is polled; a sleep beside it has no say.
         coalesce(max(CASE WHEN NOT only_sleeps THEN max_polls END), max(max_polls)) AS max_polls,
         coalesce(max(CASE WHEN NOT only_sleeps THEN pending_timeout_s END), max(pending_timeout_s)) AS pending_timeout_s
-    FROM candidate_steps
+    FROM candidate_steps LEFT JOIN first_arguments USING (scope_key, tool)
     GROUP BY run_key, scope_key, turn
 ),
 
@@ -39,7 +47,7 @@ candidate_turns AS (
     LEFT JOIN doubtful_turns ON doubtful_turns.scope_key = grouped.scope_key AND doubtful_turns.turn = grouped.turn
 ),
 
-classified AS (
+classified AS MATERIALIZED (
     SELECT
         own.*,
         CASE
@@ -47,52 +55,69 @@ classified AS (
             WHEN own.slept OR before.slept OR own.all_pending THEN 'waiting'
             ELSE 'repeat'
         END AS status,
-        coalesce(own.answers = before.answers, false) AND NOT own.wrote AND NOT own.doubtful AS same_answers
+        coalesce(own.answers = before.answers, false) AND NOT own.wrote AND NOT own.doubtful AS same_answers,
+        coalesce(before.end_ns, own.start_ns) AS since_ns
     FROM candidate_turns AS own
     LEFT JOIN candidate_turns AS before ON before.scope_key = own.scope_key AND before.turn + 1 = own.turn
 ),
 
--- Plain progress is left out from here on. The turn after it keeps what there is to know of it.
-progress AS (
-    SELECT scope_key, turn + 1 AS turn, turn AS progress_turn, end_ns AS progress_ns
-    FROM classified
-    WHERE status = 'fresh' AND NOT same_answers
-),
-
--- Laps and the waiting bound start again at each fresh turn, and churn at each turn that breaks it.
+-- Laps and the waiting bound start again at each fresh turn. The turns between two of those share a stretch.
 stretches AS (
     SELECT
-        *,
-        coalesce(max(CASE WHEN status = 'fresh' THEN turn ELSE progress_turn END) OVER so_far, 0) AS last_fresh,
-        coalesce(max(CASE WHEN status <> 'waiting' AND NOT same_answers THEN turn ELSE progress_turn END) OVER so_far, 0)
-            AS last_break
-    FROM classified LEFT JOIN progress USING (scope_key, turn)
-    WHERE status <> 'fresh' OR same_answers
-    WINDOW so_far AS (PARTITION BY scope_key ORDER BY turn ROWS UNBOUNDED PRECEDING)
+        scope_key, turn, status = 'waiting' AS waits,
+        turn - row_number() OVER (PARTITION BY scope_key ORDER BY turn) AS stretch
+    FROM classified
+    WHERE status <> 'fresh'
 ),
 
 key_laps AS (
-    SELECT scope_key, turn, dense_rank() OVER (PARTITION BY scope_key, last_fresh, call_key ORDER BY turn) AS laps
-    FROM stretches JOIN (SELECT scope_key, turn, call_key FROM candidate_steps) AS turn_keys USING (scope_key, turn)
-    WHERE status = 'repeat'
+    SELECT scope_key, turn, dense_rank() OVER (PARTITION BY scope_key, stretch, call_key ORDER BY turn) AS laps
+    FROM candidate_steps JOIN stretches USING (scope_key, turn)
+    WHERE NOT waits
 ),
 
 turn_laps AS (
     SELECT scope_key, turn, min(laps) AS own_laps FROM key_laps GROUP BY scope_key, turn
 ),
 
-counted AS (
+-- A waiting turn changes no count, so it has the laps of the last repeat before it.
+waiting AS (
     SELECT
-        *,
-        coalesce(last_value(own_laps IGNORE NULLS) OVER since_fresh, 0) AS laps,
-        count(CASE WHEN status <> 'waiting' AND same_answers THEN 1 END) OVER since_break AS churn,
-        count(CASE WHEN status = 'waiting' THEN 1 END) OVER since_fresh AS polls,
-        end_ns - first_value(CASE WHEN status = 'fresh' THEN end_ns ELSE coalesce(progress_ns, start_ns) END)
-            OVER since_fresh AS waited_ns
-    FROM stretches LEFT JOIN turn_laps USING (scope_key, turn)
-    WINDOW
-        since_fresh AS (PARTITION BY scope_key, last_fresh ORDER BY turn ROWS UNBOUNDED PRECEDING),
-        since_break AS (PARTITION BY scope_key, last_break ORDER BY turn ROWS UNBOUNDED PRECEDING)
+        scope_key, turn,
+        last_value(own_laps IGNORE NULLS) OVER so_far AS kept_laps,
+        count(CASE WHEN waits THEN 1 END) OVER so_far AS polls,
+        end_ns - first_value(since_ns) OVER so_far AS waited_ns
+    FROM stretches
+    SEMI JOIN (SELECT scope_key, stretch FROM stretches WHERE waits) AS with_waits USING (scope_key, stretch)
+    JOIN classified USING (scope_key, turn)
+    LEFT JOIN turn_laps USING (scope_key, turn)
+    WINDOW so_far AS (PARTITION BY scope_key, stretch ORDER BY turn ROWS UNBOUNDED PRECEDING)
+),
+
+-- Churn starts again at each turn that neither waits nor gets the same answers.
+streaks AS (
+    SELECT
+        scope_key, turn, status <> 'waiting' AS churns,
+        turn - row_number() OVER (PARTITION BY scope_key ORDER BY turn) AS streak
+    FROM classified
+    WHERE status = 'waiting' OR same_answers
+),
+
+turn_churn AS (
+    SELECT
+        scope_key, turn,
+        count(CASE WHEN churns THEN 1 END) OVER (PARTITION BY scope_key, streak ORDER BY turn ROWS UNBOUNDED PRECEDING)
+            AS own_churn
+    FROM streaks
+),
+
+counted AS (
+    SELECT *, coalesce(own_laps, kept_laps, 0) AS laps, coalesce(own_churn, 0) AS churn
+    FROM classified
+    LEFT JOIN turn_laps USING (scope_key, turn)
+    LEFT JOIN waiting USING (scope_key, turn)
+    LEFT JOIN turn_churn USING (scope_key, turn)
+    WHERE status <> 'fresh' OR same_answers
 ),
 
 scored AS (

@@ -31,36 +31,31 @@ bounds AS (
     SELECT run_key, min(call_ns) AS first_ns, max(call_ns) AS last_ns FROM stop_calls GROUP BY run_key
 ),
 
+-- Sorting is dear, so all that comes before a run's first stop is added up into one row, with no start.
 beginnings AS (
     SELECT
-        run_key, scope_key, span_id, start_ns, role = 'tool' AS is_call, input_tokens, output_tokens,
-        CASE WHEN origin = 'import' THEN span_id ELSE seq END AS place,
-        start_ns < first_ns AS is_early
+        run_key,
+        CASE WHEN start_ns >= first_ns THEN start_ns END AS call_ns,
+        CASE WHEN start_ns >= first_ns AND role = 'tool' THEN span_id END AS span_id,
+        min(CASE WHEN origin = 'import' THEN span_id ELSE seq END) AS place,
+        count(CASE WHEN role = 'tool' THEN 1 END) AS calls,
+        CAST(sum(input_tokens) AS BIGINT) AS input_tokens,
+        CAST(sum(output_tokens) AS BIGINT) AS output_tokens
     FROM members JOIN bounds USING (run_key)
     WHERE role IN ('tool', 'model') AND start_ns <= last_ns
-),
-
--- Sorting is dear, so what comes before a run's first stop is only added up.
-early AS (
-    SELECT
-        run_key,
-        count(CASE WHEN is_call THEN 1 END) AS early_calls,
-        sum(input_tokens) AS early_input,
-        sum(output_tokens) AS early_output
-    FROM beginnings
-    WHERE is_early
-    GROUP BY run_key
+    GROUP BY 1, 2, 3
 ),
 
 running AS (
     SELECT
-        scope_key, span_id, start_ns AS call_ns, is_call,
-        count(CASE WHEN is_call THEN 1 END) OVER so_far AS later_calls,
-        sum(input_tokens) OVER so_far AS later_input,
-        sum(output_tokens) OVER so_far AS later_output
+        run_key, call_ns, span_id,
+        CAST(sum(calls) OVER so_far AS BIGINT) AS stop_call,
+        CAST(coalesce(sum(input_tokens) OVER so_far, 0) AS BIGINT) AS input_before,
+        CAST(coalesce(sum(output_tokens) OVER so_far, 0) AS BIGINT) AS output_before
     FROM beginnings
-    WHERE NOT is_early
-    WINDOW so_far AS (PARTITION BY run_key ORDER BY start_ns, is_call, place, span_id ROWS UNBOUNDED PRECEDING)
+    WINDOW so_far AS (
+        PARTITION BY run_key ORDER BY call_ns NULLS FIRST, span_id IS NOT NULL, place, span_id ROWS UNBOUNDED PRECEDING
+    )
 ),
 
 wholes AS (
@@ -77,13 +72,11 @@ wholes AS (
 
 SELECT
     run_key, agent, scope_key, turn, from_stalls, to_stalls, max_stalls, reason, tool, call_fp,
-    coalesce(early_calls, 0) + later_calls AS stop_call,
-    CAST(calls - coalesce(early_calls, 0) - later_calls AS BIGINT) AS calls_after,
-    CAST(input_tokens - coalesce(early_input, 0) - coalesce(later_input, 0) AS BIGINT) AS input_tokens_after,
-    CAST(output_tokens - coalesce(early_output, 0) - coalesce(later_output, 0) AS BIGINT) AS output_tokens_after,
+    stop_call,
+    CAST(calls - stop_call AS BIGINT) AS calls_after,
+    CAST(input_tokens - input_before AS BIGINT) AS input_tokens_after,
+    CAST(output_tokens - output_before AS BIGINT) AS output_tokens_after,
     CASE WHEN end_ns >= 86400000000000 THEN (run_end_ns - end_ns) / 1e9 END AS seconds_after
 FROM stop_calls
-JOIN running USING (scope_key, span_id, call_ns)
-JOIN wholes USING (run_key)
-LEFT JOIN early USING (run_key)
-WHERE is_call;
+JOIN running USING (run_key, call_ns, span_id)
+JOIN wholes USING (run_key);

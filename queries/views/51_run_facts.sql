@@ -23,25 +23,36 @@ WITH totals AS (
     GROUP BY run_key
 ),
 
+top_spans AS NOT MATERIALIZED (
+    SELECT * FROM members WHERE role = 'agent' AND scope_key = run_key
+),
+
+-- Of several, the first counts. Only their places are sorted, which costs a third of sorting their rows.
+later_spans AS (
+    SELECT run_key, start_ns, span_id FROM top_spans
+    QUALIFY row_number() OVER (PARTITION BY run_key ORDER BY start_ns, span_id) > 1
+),
+
 own_spans AS (
-    SELECT
-        run_key, trace_id, run_id, service, version, agent, model, labels, input_tokens, output_tokens,
-        reason, outcome, max_stalls
+    SELECT * FROM top_spans ANTI JOIN later_spans USING (run_key, start_ns, span_id)
+),
+
+-- Where a run's own span is missing or has no id, a sub-agent's or a verdict's may tell.
+other_ids AS (
+    SELECT run_key, min(run_id) AS run_id
     FROM members
-    WHERE role = 'agent' AND scope_key = run_key
-    QUALIFY row_number() OVER (PARTITION BY run_key ORDER BY start_ns, span_id) = 1
-),
-
--- Where a run's own span is missing or has no id, any of its spans may tell.
-unnamed AS (
-    SELECT run_key FROM totals
-    ANTI JOIN (SELECT run_key FROM own_spans WHERE run_id IS NOT NULL) AS named USING (run_key)
-),
-
-ids AS (
-    SELECT run_key, min(trace_id) AS trace_id, min(run_id) AS run_id
-    FROM members SEMI JOIN unnamed USING (run_key)
+    WHERE role IN ('agent', 'verdict') AND run_id IS NOT NULL
     GROUP BY run_key
+),
+
+headless AS (
+    SELECT trace_key FROM scope_totals
+    GROUP BY trace_key, run_key
+    HAVING NOT bool_or(role = 'agent' AND coalesce(scope_key = run_key, false))
+),
+
+trace_ids AS (
+    SELECT trace_key, min(trace_id) AS trace_id FROM stored_spans SEMI JOIN headless USING (trace_key) GROUP BY trace_key
 ),
 
 live_stalls AS (
@@ -69,8 +80,8 @@ trace_outcomes AS (
 SELECT
     totals.run_key,
     totals.trace_key,
-    coalesce(own.trace_id, ids.trace_id) AS trace_id,
-    coalesce(own.run_id, ids.run_id, ids.trace_id) AS run_id,
+    coalesce(own.trace_id, trace_ids.trace_id) AS trace_id,
+    coalesce(own.run_id, other_ids.run_id, own.trace_id, trace_ids.trace_id) AS run_id,
     coalesce(own.service, totals.service) AS service,
     coalesce(own.version, totals.version) AS version,
     coalesce(own.agent, totals.agent) AS agent,
@@ -103,7 +114,8 @@ SELECT
     own.run_key IS NOT NULL AND doubted.run_key IS NULL AS complete
 FROM totals
 LEFT JOIN own_spans AS own ON own.run_key = totals.run_key
-LEFT JOIN ids ON ids.run_key = totals.run_key
+LEFT JOIN other_ids ON other_ids.run_key = totals.run_key
+LEFT JOIN trace_ids ON trace_ids.trace_key = totals.trace_key
 LEFT JOIN live_stalls ON live_stalls.run_key = totals.run_key
 LEFT JOIN peaks ON peaks.run_key = totals.run_key
 LEFT JOIN first_stops ON first_stops.run_key = totals.run_key

@@ -1,4 +1,4 @@
--- One row per row of stops, with what tuning asks of it.
+-- One row per row of stops, with what reports and tuning ask of it.
 -- Where all agents share one threshold, a run ends at the first of their stops, so this is the run's stop only from
 -- run_from_stalls up. "recovered" says whether the agent made progress again afterwards.
 CREATE OR REPLACE TEMP TABLE agent_stops AS
@@ -21,11 +21,13 @@ progress AS (
 )
 
 SELECT
-    run_key, agent, reason, from_stalls, to_stalls,
+    stops.run_key, stops.agent, nudge_at, max_stalls, reason, tool, from_stalls, to_stalls,
     1 + CAST(coalesce(max(to_stalls) OVER (
-        PARTITION BY run_key ORDER BY stop_call, to_stalls ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        PARTITION BY stops.run_key ORDER BY stop_call, to_stalls ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
     ), 0) AS BIGINT) AS run_from_stalls,
     coalesce(progress.last_turn > stops.turn, false) AS recovered,
     calls_after, input_tokens_after, output_tokens_after, seconds_after
 FROM stops
-LEFT JOIN progress ON progress.scope_key = stops.scope_key;
+LEFT JOIN progress ON progress.scope_key = stops.scope_key
+LEFT JOIN (SELECT * FROM run_agents WHERE nudge_at IS NOT NULL) AS nudged
+    ON nudged.run_key = stops.run_key AND nudged.agent IS NOT DISTINCT FROM stops.agent;

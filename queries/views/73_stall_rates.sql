@@ -11,7 +11,7 @@ WITH cells AS (
 
 stalled_agents AS (
     SELECT agent, count(DISTINCT run_key) AS stalled
-    FROM stops
+    FROM agent_stops
     WHERE max_stalls BETWEEN from_stalls AND to_stalls
     GROUP BY agent
 ),

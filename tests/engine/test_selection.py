@@ -47,9 +47,9 @@ def test_runs_are_chosen_and_then_read_whole(store, either, selection, expected)
         calls = sum(calls for _, calls, _ in expected)
         counts = "SELECT (SELECT count(*) FROM calls) AS calls, (SELECT count(*) FROM turns) AS turns"
         assert rows(engine.query(counts)) == [(calls, calls)]
-        assert rows(engine.query("SELECT count(*) FROM stops WHERE run_key NOT IN (SELECT run_key FROM runs)")) == [
-            (0,)
-        ]
+        assert rows(
+            engine.query("SELECT count(*) FROM agent_stops WHERE run_key NOT IN (SELECT run_key FROM runs)")
+        ) == [(0,)]
 
 
 def test_an_unknown_name_gets_the_nearest_one(store):

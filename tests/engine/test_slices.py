@@ -10,13 +10,14 @@ import pytest
 
 from benchmarks.fleet import write_fleet
 from otel_stall.analysis.catalog import definitions
-from otel_stall.analysis.engine import Selection, open_engine, slices
+from otel_stall.analysis.engine import Selection, batches, open_engine, slices
 from otel_stall.analysis.engine.listing import Listing
 from otel_stall.errors import InputError
 from otel_stall.store.compaction import Compactor
 from otel_stall.store.folder import Store
 from otel_stall.store.schema import OUTCOMES, table_of
 from tests.engine.stores import RUNS, answer, bare_shell, day, rows, run, stored
+from tests.support import cli
 
 pytestmark = pytest.mark.usefixtures("sliced")
 
@@ -27,7 +28,7 @@ def builds(monkeypatch):
     built, build = [], slices.Slicer._build
 
     def recorded(self, batch, tables):
-        built.extend((piece.key.day.day, piece.key.kind) for piece in batch)
+        built.extend((piece.key.day.day, piece.key.kind) for piece in batch.slices)
         build(self, batch, tables)
 
     monkeypatch.setattr(slices.Slicer, "_build", recorded)
@@ -44,9 +45,9 @@ def test_cold_warm_and_no_cache_all_equal_a_bare_shell(tmp_path, monkeypatch, bu
     stored(store.root, run("overnight", "aaaa", "2026-03-01T23:59:45"), run("long", "aaa", "2026-03-01T10:00", 86_400))
     stored(store.root, run("twins", "ab") * 2, run("undated", "aaa", None))
     monkeypatch.setattr(slices, "SLICE_WEIGHT", 9000)
-    monkeypatch.setattr(slices, "_SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(batches, "_SMALL_FILE_BYTES", 0)
     shell = bare_shell(store)
-    views = ("runs", "turns", "calls", "stops")
+    views = ("runs", "turns", "calls", "agent_stops")
     expected = [sorted(map(repr, rows(shell.sql(f"FROM {view}").to_arrow_table()))) for view in views]
 
     def computed():
@@ -62,6 +63,55 @@ def test_cold_warm_and_no_cache_all_equal_a_bare_shell(tmp_path, monkeypatch, bu
     monkeypatch.setenv("OTEL_STALL_CACHE", "off")
     assert computed() == expected
     assert builds
+
+
+@pytest.mark.parametrize("slice_weight", [1500, 2500, 1_000_000])
+def test_days_that_are_built_together_equal_a_bare_shell(tmp_path, monkeypatch, slice_weight):
+    """Runs cross the midnights within a batch and after it. Their copies lie in small files and in merged ones."""
+    store, other = Store(tmp_path / "store"), Store(tmp_path / "other")
+    write_fleet(store, runs=300, days=6)
+    runs = [
+        run(f"{name} {number}", "abaaab", f"2026-03-0{number}T23:59:35", every_s)
+        for number in range(1, 6)
+        for name, every_s in [("overnight", 10), ("long", 30_000)]
+    ]
+    stored(store.root, *runs[:8], runs[0])
+    stored(other.root, *([row._replace(max_stalls=3) for row in rows] for rows in runs[4:]))
+    Compactor(other, grace_s=0).run_to_end()
+    store.copy_from(other)
+    monkeypatch.setattr(slices, "SLICE_WEIGHT", slice_weight)
+    monkeypatch.setattr(batches, "_SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(slices.Session, "threads", lambda _: 2)
+    built, build = [], slices.Slicer._build
+    monkeypatch.setattr(slices.Slicer, "_build", lambda *given: (built.append(given[1]), build(*given)))
+
+    shell = bare_shell(store)
+    with open_engine(store) as engine:
+        for view in ("runs", "turns", "agent_stops", "copies"):
+            expected = rows(shell.sql(f"FROM {view}").to_arrow_table())
+            assert sorted(map(repr, rows(engine.query(f"FROM {view}")))) == sorted(map(repr, expected))
+    assert any(len({file.day for file in batch.in_place}) > 1 for batch in built)
+    assert any(batch.unmerged() for batch in built)
+    assert any(batch.in_place and batch.copied for batch in built)
+    assert all(batch.slices[0].is_whole for batch in built) == (slice_weight > 1500)
+
+
+def test_compact_leaves_nothing_for_the_next_report_to_build(tmp_path, builds):
+    stored(tmp_path, run("one", "aaa", outcome="failure"))
+    stored(tmp_path, run("two", "ab", outcome="success"))
+    assert cli("compact", "--store", str(tmp_path), "--grace", "0").exit_code == 0
+    assert builds == [(2, "within")]
+    for command in ("report", "tune"):
+        assert cli(command, "--store", str(tmp_path)).exit_code == 0
+    assert builds == [(2, "within")]
+
+
+def test_compact_makes_no_cache_that_other_readers_would_not_find(tmp_path, monkeypatch, builds):
+    stored(tmp_path / "store", run("one", "aaa"))
+    for elsewhere in ("off", str(tmp_path / "mine")):
+        monkeypatch.setenv("OTEL_STALL_CACHE", elsewhere)
+        assert cli("compact", "--store", str(tmp_path / "store"), "--grace", "0").exit_code == 0
+    assert not builds
 
 
 def test_late_spans_outcomes_and_another_policy_are_never_stale(tmp_path, builds):

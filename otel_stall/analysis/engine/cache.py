@@ -18,6 +18,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from otel_stall.store.folder import CACHE_FOLDER, TEMPORARY_SUFFIX, Store
 
 CACHE_VARIABLE = "OTEL_STALL_CACHE"
@@ -33,6 +36,23 @@ class Key(NamedTuple):
 
 def digest(parts: Iterable[object]) -> str:
     return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:32]
+
+
+def encoded(rows: pa.Table) -> memoryview:
+    """The rows as Parquet that is quick to read: plain counts would spend most of a query in zstd."""
+    repetitive = [field.name for field in rows.schema if field.type == pa.string() and "_id" not in field.name]
+    counts = [field.name for field in rows.schema if pa.types.is_integer(field.type) and "_key" not in field.name]
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        rows,
+        sink,
+        compression="zstd",
+        use_dictionary=repetitive,
+        column_encoding=dict.fromkeys(counts, "DELTA_BINARY_PACKED"),
+        write_statistics=False,
+        store_schema=False,
+    )
+    return memoryview(sink.getvalue())
 
 
 class Cache:
@@ -51,6 +71,9 @@ class Cache:
                 return cls(inside)
         caches = chosen or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "otel-stall")
         return cls(Path(os.path.expanduser(caches), digest([store.root])))
+
+    def is_in(self, store: Store) -> bool:
+        return self._folder == Path(store.root, CACHE_FOLDER)
 
     def get(self, key: Key, item: str) -> memoryview | None:
         if self._folder is not None:

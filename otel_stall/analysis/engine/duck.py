@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from otel_stall.analysis.catalog import before_runs
 from otel_stall.analysis.engine.base import Engine
+from otel_stall.analysis.engine.cache import Cache
 from otel_stall.analysis.engine.listing import extent_query
 from otel_stall.analysis.engine.selection import Selection
 from otel_stall.analysis.engine.session import MEMORY_VARIABLE, Session, judged_at
@@ -124,3 +125,10 @@ class DuckEngine(Engine):
         if isinstance(error, duckdb.OutOfMemoryException):
             return f"{str(error).splitlines()[0]}\nAsk about fewer runs, or allow more memory: {MEMORY_VARIABLE}=8GB"
         return str(error)
+
+
+def summarize(store: Store) -> None:
+    """Bring the cache up to date, if it lies in the store, where every reader will find it."""
+    if Cache.of(store).is_in(store) and sum(file.size_bytes for file in store.span_files()) >= SMALL_BYTES:
+        with DuckEngine(store, Selection()) as engine:
+            engine.query("SELECT run_key FROM run_facts LIMIT 0")

@@ -19,6 +19,8 @@ from otel_stall.store.schema import SPANS
 MEMORY_VARIABLE = "OTEL_STALL_MEMORY"
 _LEAST_MEMORY_MB = 1000
 _MEMORY_PER_THREAD_MB = 250
+_WRONG_OPTIMIZERS = "statistics_propagation"
+"""DuckDB 2.0.1 takes a LEFT JOIN with an empty, twice-read CTE to give no rows, and drops filters."""
 _NUMBERS = itertools.count()
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -49,8 +51,8 @@ class Session:
         except duckdb.Error:
             raise InputError(f"{MEMORY_VARIABLE}: {limit!r} is not an amount of memory, such as 4GB") from None
         session.execute("SET GLOBAL TimeZone = 'UTC'")
-        # DuckDB 2.0.1 takes a LEFT JOIN with an empty, twice-read CTE to give no rows, and drops filters.
-        session.execute("SET GLOBAL disabled_optimizers = 'statistics_propagation'")
+        session.execute("SET GLOBAL parquet_metadata_cache = true")  # a store's files never change
+        session._disable(_WRONG_OPTIMIZERS)
         return session
 
     def sibling(self) -> "Session":
@@ -70,6 +72,21 @@ class Session:
         finally:
             pool.shutdown(cancel_futures=True)
             self.execute(f"SET threads = {threads}")
+
+    @contextlib.contextmanager
+    def joins_as_written(self) -> Iterator[None]:
+        """Within the block, each join here and in every sibling keeps its right side in memory.
+
+        The planner guesses a scan's size from its first file, and may otherwise keep all the spans in memory.
+        """
+        self._disable(f"{_WRONG_OPTIMIZERS},join_order,build_side_probe_side")
+        try:
+            yield
+        finally:
+            self._disable(_WRONG_OPTIMIZERS)
+
+    def _disable(self, optimizers: str) -> None:
+        self.execute(f"SET GLOBAL disabled_optimizers = '{optimizers}'")
 
     def close(self) -> None:
         self._connection.close()
@@ -113,13 +130,19 @@ class Session:
         """Compute these tables from this session's `stored_spans`, with all that they need."""
         for name in required(names, through_tables=True):
             if name in definitions() and name not in self._built:
-                _, is_table, select, *_ = definitions()[name]
-                if is_table:
-                    [(self.sizes[name],)] = self.rows(f"CREATE TEMP TABLE built_{name} AS {select}")
-                    # Told that a table is empty, the planner drops all the work that hangs on it.
-                    select = f"SELECT * FROM built_{name} WHERE {self.sizes[name] > 0}"
-                self.execute(f"CREATE TEMP VIEW {name} AS {select}")
-                self._built.add(name)
+                self._define(name, definitions()[name].select, definitions()[name].is_table)
+
+    def narrow(self, name: str, clause: str) -> None:
+        """Build a view of `stored_spans` as a table, of only those rows that pass a join or a condition."""
+        self._define(name, f"SELECT * FROM ({definitions()[name].select}) AS every_row {clause}", is_table=True)
+
+    def _define(self, name: str, select: str, is_table: bool) -> None:
+        if is_table:
+            [(self.sizes[name],)] = self.rows(f"CREATE TEMP TABLE built_{name} AS {select}")
+            # Told that a table is empty, the planner drops all the work that hangs on it.
+            select = f"SELECT * FROM built_{name} WHERE {self.sizes[name] > 0}"
+        self.execute(f"CREATE TEMP VIEW {name} AS {select}")
+        self._built.add(name)
 
 
 def _dataset(store: Store, paths: Sequence[str], schema: pa.Schema) -> object:

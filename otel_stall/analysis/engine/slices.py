@@ -7,20 +7,18 @@ cached under the names of its files, its traces and the text of the SQL.
 """
 
 import datetime
-import itertools
 import os
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from otel_stall.analysis.catalog import before_runs, definitions, offered
-from otel_stall.analysis.engine.cache import Cache, Key, digest
+from otel_stall.analysis.engine.batches import KINDS, Batch, Slice, batches
+from otel_stall.analysis.engine.cache import Cache, Key, digest, encoded
 from otel_stall.analysis.engine.listing import Listing
 from otel_stall.analysis.engine.selection import Selection
 from otel_stall.analysis.engine.session import Session, judged_at, local_scan
@@ -28,40 +26,32 @@ from otel_stall.errors import InputError
 from otel_stall.store.folder import SpanFile, Store
 
 SLICE_WEIGHT = 1_000_000
-"""The most that is worked on at once. A span weighs 1, or 5 if it has yet to be placed, which takes copies of it."""
-_SMALL_FILE_BYTES = 150_000
-_KINDS = ("within", "overnight", "longer")
-_LAYOUT = 1
+"""The most that a slice holds. A span weighs 1, and more if it has yet to be placed, which takes copies of it."""
+_UNSTAMPED_EXTRA = 4
+_LAYOUT = 2
 """Raise this when a change in this file changes what an entry holds."""
 
 _INDEX = """
     SELECT
         trace_key, DATE '{day}' AS day,
-        5 * count(*) - 4 * count(origin) AS weight, min(start_ns) AS first_ns, max(start_ns + duration_ns) AS last_ns
+        count(*) AS spans, count(*) - count(origin) AS unstamped,
+        min(start_ns) AS first_ns, max(start_ns + duration_ns) AS last_ns
     FROM {scan}
     GROUP BY trace_key
 """
 _HOMES = """
+    WITH crossing AS (SELECT trace_key FROM {scan} GROUP BY trace_key HAVING count(*) > 1)
+    SELECT trace_key, day AS first_day, day AS last_day, 0 AS kind, spans, unstamped, first_ns, last_ns
+    FROM {scan} ANTI JOIN crossing USING (trace_key)
+    WHERE {is_own}
+    UNION ALL
     SELECT
-        trace_key, min(day) AS first_day, max(day) AS last_day, least(max(day) - min(day), 2) AS kind,
-        sum(weight) AS weight, min(first_ns) AS first_ns, max(last_ns) AS last_ns
-    FROM {scan}
+        trace_key, min(day), max(day), least(max(day) - min(day), 2),
+        sum(spans)::BIGINT, sum(unstamped)::BIGINT, min(first_ns), max(last_ns)
+    FROM {scan} SEMI JOIN crossing USING (trace_key)
     GROUP BY trace_key
-    HAVING bool_or(day BETWEEN DATE '{first}' AND DATE '{last}')
+    HAVING bool_or({is_own})
 """
-
-
-class Slice(NamedTuple):
-    key: Key
-    days: frozenset[datetime.date]
-    lowest: int
-    highest: int
-    """The range of `trace_key`, inclusive."""
-    weight: int
-
-    @property
-    def is_whole(self) -> bool:
-        return self.highest - self.lowest == 2**64 - 1
 
 
 class Slicer:
@@ -92,7 +82,8 @@ class Slicer:
     def weights_of(self, traces: str) -> dict[datetime.date, int]:
         """The days on which the traces in this table have spans, and the weight of those."""
         scan = local_scan([self._index(day) for day in self.days])
-        select = f"SELECT day, sum(weight) FROM {scan} SEMI JOIN {traces} USING (trace_key) GROUP BY day"
+        weight = f"spans + {_UNSTAMPED_EXTRA} * unstamped"
+        select = f"SELECT day, sum({weight}) FROM {scan} SEMI JOIN {traces} USING (trace_key) GROUP BY day"
         return dict(self._session.rows(select))
 
     def scans(self, tables: Collection[str]) -> dict[str, str]:
@@ -112,20 +103,22 @@ class Slicer:
 
     def _plan(self) -> Iterator[Slice]:
         rule = digest([_LAYOUT, *(definition[:3] for definition in definitions().values())])
-        for first, kind, last, weight, *traces in self._session.rows(
-            f"""SELECT first_day, kind, max(last_day), sum(weight), count(*), bit_xor(trace_key)
+        rows = self._session.rows(
+            f"""SELECT first_day, kind, max(last_day), sum(spans), sum(unstamped), count(*), bit_xor(trace_key)
             FROM ({self._homes(self.days)}) GROUP BY ALL ORDER BY ALL"""
-        ):
+        )
+        parts: dict[datetime.date, int] = {}
+        for first, kind, last, spans, unstamped, *traces in rows:
             days = frozenset(day for day in self.days if first <= day <= last)
-            key = Key(
-                first,
-                _KINDS[kind],
-                digest([rule, self._max_weight, traces, *(self._index_keys[day] for day in sorted(days))]),
-            )
-            parts = -(-weight // self._max_weight)
-            for part in range(parts):
-                lowest, beyond = (2**64 * edge // parts - 2**63 for edge in (part, part + 1))
-                yield Slice(key, days, lowest, beyond - 1, weight // parts)
+            state = digest([rule, self._max_weight, traces, *(self._index_keys[day] for day in sorted(days))])
+            weight = spans + _UNSTAMPED_EXTRA * unstamped
+            # Halving gives neighbouring days, and the kinds of one day, the same ranges.
+            parts[first] = count = max(parts.get(first, 1), 1 << ((weight - 1) // self._max_weight).bit_length())
+            for part in range(count):
+                lowest, beyond = (2**64 * edge // count - 2**63 for edge in (part, part + 1))
+                yield Slice(
+                    Key(first, KINDS[kind], state), days, lowest, beyond - 1, weight // count, unstamped * 20 < spans
+                )
 
     def _extent_ns(self, days: Collection[datetime.date]) -> tuple[int, int]:
         [(first_ns, last_ns)] = self._session.rows(f"SELECT min(first_ns), max(last_ns) FROM ({self._homes(days)})")
@@ -138,7 +131,8 @@ class Slicer:
                 files = [(os.path.basename(file.path), file.size_bytes) for file in self._listing.days[day]]
                 self._index_keys[day] = Key(day, "traces", digest([_LAYOUT, *files]))
         paths = self._session.share_out(self._index, sorted(days))
-        return _HOMES.format(scan=local_scan(paths), first=min(self._own_days), last=max(self._own_days))
+        is_own = f"day BETWEEN DATE '{min(self._own_days)}' AND DATE '{max(self._own_days)}'"
+        return _HOMES.format(scan=local_scan(paths), is_own=is_own)
 
     def _index(self, day: datetime.date) -> str:
         key = self._index_keys[day]
@@ -155,38 +149,51 @@ class Slicer:
                 SELECT first_day, kind, trace_key FROM ({self._homes(self.days)}) ORDER BY ALL"""
             )
             self._has_homes = True
-        self._session.share_out(lambda batch: self._build(batch, tables), list(_batches(slices, self._max_weight)))
+        work = batches(slices, self._listing, self._store.is_local, self._max_weight, self._session.threads())
+        with self._session.joins_as_written():
+            self._session.share_out(lambda batch: self._build(batch, tables), work)
 
-    def _build(self, batch: Sequence[Slice], tables: Collection[str]) -> None:
-        bounds = ", ".join(
-            f"({number}, DATE '{piece.key.day}', {_KINDS.index(piece.key.kind)}, {piece.lowest}, {piece.highest})"
-            for number, piece in enumerate(batch)
-        )
-        files = self._listing.files({day for piece in batch for day in piece.days})
+    def _build(self, batch: Batch, tables: Collection[str]) -> None:
         with closing(self._session.sibling()) as session:
-            session.execute(
-                f"""CREATE TEMP TABLE batch AS
-                SELECT slice, trace_key
-                FROM engine.homes JOIN (VALUES {bounds}) AS bounds(slice, first_day, kind, lowest, highest)
-                    USING (first_day, kind)
-                WHERE trace_key BETWEEN lowest AND highest"""
-            )
-            spans = f"SELECT {judged_at(self._max_stalls)} FROM {session.scan(self._store, [f.path for f in files])}"
-            within = "" if batch[0].is_whole else f"WHERE trace_key BETWEEN {batch[0].lowest} AND {batch[0].highest}"
-            if self._store.is_local and _reads_in_place(batch, files):
-                session.execute(f"CREATE TEMP VIEW stored_spans AS {spans} {within}")
-            else:
-                session.execute(f"CREATE TEMP TABLE stored_spans AS {spans} SEMI JOIN batch USING (trace_key) {within}")
+            self._supply(session, batch)
             session.build(tables if before_runs().issuperset(tables) else [*tables, *_offered_tables()])
             # Later questions will want the other tables too, but a second copy of many spans waits to be asked for.
-            few = sum(piece.weight for piece in batch) / 100
+            few = sum(piece.weight for piece in batch.slices) / 100
             extras = [name for name in _offered_tables() if name in session.sizes]
             for table in {
                 *tables,
                 *(name for name in extras if name not in before_runs() or session.sizes[name] < few),
             }:
-                for piece, rows in zip(batch, _rows_by_slice(session, table, len(batch)), strict=True):
+                for piece, rows in zip(batch.slices, _rows_by_slice(session, table, len(batch.slices)), strict=True):
                     self._keep(piece.key, self._item(piece, table), rows)
+
+    def _supply(self, session: Session, batch: Batch) -> None:
+        """Define `batch`, which says what slice each trace is in, and `stored_spans`, which may have others too."""
+        first, *_ = batch.slices
+        wanted = ", ".join(
+            f"({number}, DATE '{piece.key.day}', {KINDS.index(piece.key.kind)})"
+            for number, piece in enumerate(batch.slices)
+        )
+        within = "" if first.is_whole else f"WHERE trace_key BETWEEN {first.lowest} AND {first.highest}"
+        session.execute(
+            f"""CREATE TEMP TABLE batch AS SELECT slice, trace_key
+            FROM engine.homes JOIN (VALUES {wanted}) AS wanted(slice, first_day, kind) USING (first_day, kind)
+            {within}"""
+        )
+
+        def spans(files: Sequence[SpanFile]) -> str:
+            return f"SELECT {judged_at(self._max_stalls)} FROM {session.scan(self._store, [f.path for f in files])}"
+
+        sources = [f"{spans(batch.in_place)} {within}"] if batch.in_place else []
+        if batch.copied:
+            session.execute(
+                f"CREATE TEMP TABLE copied AS {spans(batch.copied)} SEMI JOIN batch USING (trace_key) {within}"
+            )
+            sources.append("SELECT * FROM copied")
+        session.execute(f"CREATE TEMP VIEW stored_spans AS {' UNION ALL '.join(sources)}")
+        if batch.in_place and (unmerged := batch.unmerged()) is not None:
+            condition = f"SEMI JOIN ({spans(unmerged)}) AS unmerged USING (trace_key)" if unmerged else "WHERE false"
+            session.narrow("arrivals", condition)
 
     def _item(self, piece: Slice, table: str) -> str:
         return f"{piece.lowest + 2**63:x}-{piece.highest + 2**63:x}.{self._max_stalls or 'recorded'}.{table}"
@@ -197,10 +204,7 @@ class Slicer:
         return (key, item) in self._copies
 
     def _keep(self, key: Key, item: str, rows: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
-        repetitive = [field.name for field in rows.schema if field.type == pa.string() and "_id" not in field.name]
-        pq.write_table(rows, sink, compression="zstd", use_dictionary=repetitive, write_statistics=False)
-        data = memoryview(sink.getvalue())
+        data = encoded(rows)
         self._cache.put(key, item, data)
         self._copy(key, item, data)
 
@@ -212,34 +216,6 @@ class Slicer:
 
 def _offered_tables() -> list[str]:
     return [name for name in offered() if name in definitions() and definitions()[name].is_sliced]
-
-
-def _batches(slices: Iterable[Slice], max_weight: int) -> Iterator[list[Slice]]:
-    """Small slices are built together, since each statement has its fixed cost."""
-    # The few traces that cross days are all gathered in one more pass over the files. It is long, so it goes first.
-    for _, alike in itertools.groupby(sorted(slices, key=_sort), _sort):
-        batch: list[Slice] = []
-        for piece in alike:
-            if batch and (not piece.is_whole or sum(other.weight for other in batch) + piece.weight > max_weight):
-                yield batch
-                batch = []
-            batch.append(piece)
-        yield batch
-
-
-def _sort(piece: Slice) -> tuple[bool, bool]:
-    return piece.key.kind == "within", piece.is_whole
-
-
-def _reads_in_place(batch: Sequence[Slice], files: Sequence[SpanFile]) -> bool:
-    """Reading a few columns several times beats copying them all once, if little else has to be read with them."""
-    size = sum(file.size_bytes for file in files)
-    sorted_size = sum(file.size_bytes for file in files if "-merged" in os.path.basename(file.path))
-    return (
-        batch[0].key.kind == "within"
-        and size > len(files) * _SMALL_FILE_BYTES
-        and (batch[0].is_whole or sorted_size > 0.9 * size)
-    )
 
 
 def _rows_by_slice(session: Session, table: str, slices: int) -> Iterator[pa.Table]:

@@ -31,22 +31,29 @@ WITH rooted AS (
 
 SELECT *, xor(tree, span_id) AS node, xor(tree, parent_id) AS parent, start_ns + duration_ns AS end_ns FROM rooted;
 
--- One row per unstamped call, model call and agent.
+-- One row per unstamped call, model call and agent, with only what it takes to place it.
 CREATE OR REPLACE TEMP TABLE unplaced AS
-SELECT * FROM nodes WHERE origin IS NULL AND role IN ('tool', 'model', 'agent');
+SELECT
+    trace_key, span_id, start_ns, end_ns, node, parent, role, tool, kind, call_id, recovered, library_key,
+    scope_hint, turn_hint, input_tokens, output_tokens
+FROM nodes
+WHERE origin IS NULL AND role IN ('tool', 'model', 'agent');
 
 -- One row per span that may be an ancestor of those. Were an id there twice, each level would double the ancestry.
 CREATE OR REPLACE TEMP TABLE forebears AS
 SELECT node, parent, role, origin, run_key, agent, tool, input_tokens, answer, max_stalls, window_turns
 FROM nodes
-SEMI JOIN (SELECT parent AS node FROM nodes SEMI JOIN unplaced USING (trace_key)) AS parents USING (node)
+SEMI JOIN (
+    SELECT DISTINCT parent AS node FROM nodes
+    SEMI JOIN (SELECT DISTINCT trace_key FROM unplaced) AS traces USING (trace_key)
+) AS parents USING (node)
 QUALIFY row_number() OVER (PARTITION BY node ORDER BY start_ns) = 1;
 
 -- One row per parent of an unplaced span, with what its ancestors say, up to 32 levels.
 CREATE OR REPLACE TEMP TABLE lineage AS
 WITH RECURSIVE ancestry AS (
     SELECT node AS first_node, 1 AS depth, node, parent, origin FROM forebears
-    SEMI JOIN (SELECT parent AS node FROM unplaced) AS parents USING (node)
+    SEMI JOIN (SELECT DISTINCT parent AS node FROM unplaced) AS parents USING (node)
     UNION ALL
     SELECT ancestry.first_node, ancestry.depth + 1, forebears.node, forebears.parent, forebears.origin
     FROM ancestry JOIN forebears ON forebears.node = ancestry.parent

@@ -20,6 +20,13 @@ real_runs AS (
     WHERE own.role = 'agent' AND own.node = own.run
 ),
 
+places AS (
+    SELECT
+        trace_key, span_id, start_ns, end_ns, node, run, scope, call_scope, placed_turn, counts_tokens, step_error,
+        holder_agent, holder_max_stalls, holder_window
+    FROM kept SEMI JOIN real_runs USING (run)
+),
+
 -- In a run with no agent, the root stands for one.
 roots AS (
     SELECT * FROM nodes SEMI JOIN (SELECT run AS node FROM real_runs) AS runs_by_node USING (node)
@@ -46,7 +53,8 @@ SELECT
     CASE WHEN recovered = 'request' THEN xor(call_key, step_error) ELSE call_key END AS call_key,
     CASE WHEN recovered = 'request' THEN xor(answer, step_error) ELSE answer END AS answer,
     empty, pending, sleeps, only_sleeps, max_polls, pending_timeout_s, args_preview, result_preview
-FROM kept SEMI JOIN real_runs USING (run)
+FROM spans JOIN places USING (trace_key, span_id, start_ns)
+WHERE origin IS NULL AND role IN ('tool', 'model', 'agent')
 UNION ALL
 SELECT
     trace_id, trace_key, span_id, start_ns, end_ns, 'agent', service, version, origin,

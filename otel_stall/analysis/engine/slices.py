@@ -27,7 +27,7 @@ from otel_stall.store.folder import SpanFile, Store
 
 SLICE_WEIGHT = 1_000_000
 """The most that a slice holds. A span weighs 1, and more if it has yet to be placed, which takes copies of it."""
-_UNSTAMPED_EXTRA = 4
+_UNSTAMPED_EXTRA = 2
 _LAYOUT = 2
 """Raise this when a change in this file changes what an entry holds."""
 

@@ -2,11 +2,10 @@
 -- Most turns are neither. They are told from a few narrow columns, and leaving them out is what keeps the rule cheap.
 CREATE OR REPLACE TEMP TABLE candidate_steps AS
 WITH outline AS MATERIALIZED (
-    SELECT
-        scope_key, turn, call_key, answer, only_sleeps, pending OR sleeps AS may_wait
-    FROM steps
+    SELECT scope_key, turn, call_key, answer, only_sleeps, pending OR sleeps OR only_sleeps AS may_wait FROM steps
 ),
 
+-- One number is cheaper to group by than two. A clash only lets a few more calls through to the exact step.
 recurring_keys AS (
     SELECT xor(scope_key, call_key) AS scoped_key FROM outline GROUP BY xor(scope_key, call_key) HAVING count(*) > 1
 ),
@@ -34,11 +33,12 @@ suspects AS (
     SELECT scope_key, turn FROM outline WHERE only_sleeps
 ),
 
+-- The turn before matters only to a wait, which it may begin, and to churn.
 candidates AS (
     SELECT scope_key, turn FROM suspects
     UNION ALL
     SELECT scope_key, turn - 1 FROM suspects
-    SEMI JOIN (SELECT DISTINCT scope_key FROM outline WHERE may_wait OR only_sleeps) AS waiting_scopes USING (scope_key)
+    SEMI JOIN (SELECT DISTINCT scope_key FROM outline WHERE may_wait) AS waiting_scopes USING (scope_key)
     UNION ALL
     SELECT scope_key, turn FROM echoes
     UNION ALL

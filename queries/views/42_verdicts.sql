@@ -4,7 +4,8 @@ CREATE OR REPLACE TEMP TABLE verdicts AS
 WITH first_arguments AS (
     SELECT scope_key, tool, min(turn) AS first_turn_with_args
     FROM steps
-    SEMI JOIN (SELECT scope_key, tool FROM candidate_steps WHERE empty AND NOT failed) AS emptied USING (scope_key, tool)
+    SEMI JOIN (SELECT scope_key, tool FROM candidate_steps WHERE empty AND NOT failed) AS emptied
+        USING (scope_key, tool)
     WHERE call_fp IS NOT NULL AND NOT empty
     GROUP BY scope_key, tool
 ),

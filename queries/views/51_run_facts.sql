@@ -45,6 +45,7 @@ other_ids AS (
     GROUP BY run_key
 ),
 
+-- Where it is missing, any span of the trace has the trace's id.
 headless AS (
     SELECT trace_key FROM scope_totals
     GROUP BY trace_key, run_key
@@ -52,7 +53,9 @@ headless AS (
 ),
 
 trace_ids AS (
-    SELECT trace_key, min(trace_id) AS trace_id FROM stored_spans SEMI JOIN headless USING (trace_key) GROUP BY trace_key
+    SELECT trace_key, min(trace_id) AS trace_id
+    FROM stored_spans SEMI JOIN headless USING (trace_key)
+    GROUP BY trace_key
 ),
 
 live_stalls AS (

@@ -6,7 +6,8 @@ takes a pass over all their columns. So a batch takes several days in a row, and
 
 import datetime
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from otel_stall.analysis.engine.cache import Key
@@ -16,8 +17,11 @@ from otel_stall.store.layout import MERGED_FILE
 
 KINDS = ("within", "overnight", "longer")
 """A slice holds the traces that begin on one day and lie within it, go on to the next, or go further."""
-SLICES_IN_PLACE = 2.5
-"""How many full slices a batch holds if it leaves their spans in the files. If it copies them, it holds one."""
+_SLICES_IN_PLACE = 2.5
+"""How many full slices a batch holds if it leaves their spans in the files. If it copies them, it holds one.
+
+More would gain nothing: its hash tables would outgrow the processor's cache.
+"""
 _SMALL_FILE_BYTES = 150_000
 _MOSTLY = 0.9
 
@@ -38,8 +42,6 @@ class Slice(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Slices with one range of `trace_key`."""
-
     slices: list[Slice]
     in_place: list[SpanFile]
     """These are read where they are, whenever a statement wants some of their columns."""
@@ -57,19 +59,34 @@ class Batch(NamedTuple):
         return others if _size(others) < _size(files) / 3 else None
 
 
+class _Day(NamedTuple):
+    """Slices of one day that stay together."""
+
+    slices: list[Slice]
+    in_place: bool
+
+    @property
+    def load(self) -> float:
+        return sum(
+            piece.weight / (_SLICES_IN_PLACE if self.in_place and piece.is_placed else 1) for piece in self.slices
+        )
+
+
 def batches(slices: Iterable[Slice], listing: Listing, is_local: bool, max_weight: int, threads: int) -> list[Batch]:
-    found = []
+    rows: list[list[_Day]] = []
+    strays: list[_Day] = []
     for _, of_range in itertools.groupby(sorted(slices, key=_place), lambda piece: _place(piece)[:2]):
-        days = {day: list(pieces) for day, pieces in itertools.groupby(of_range, lambda piece: piece.key.day)}
-        in_place = {day for day in days if is_local and _reads_in_place(days[day], listing.days[day])}
-        loads = [
-            sum(piece.weight / (SLICES_IN_PLACE if day in in_place and piece.is_placed else 1) for piece in pieces)
-            for day, pieces in days.items()
-        ]
-        groups = list(days.values())
-        for stretch in _stretches(loads, max_weight, threads):
-            found.append(_batch([piece for place in stretch for piece in groups[place]], in_place, listing))
-    return found
+        rows.append([])
+        for day, of_day in itertools.groupby(of_range, lambda piece: piece.key.day):
+            pieces = list(of_day)
+            if is_local and _reads_in_place(pieces, listing.days[day]):
+                rows[-1].append(_Day(pieces, in_place=True))
+            else:
+                for piece in pieces:
+                    (rows[-1] if piece.key.kind == "within" else strays).append(_Day([piece], in_place=False))
+    # The other traces that cross days are all gathered in one more pass over the files. It is long, so it goes first.
+    strays.sort(key=lambda day: day.slices[0].key.day)
+    return [_batch(days, listing) for row in (strays, *rows) if row for days in _stretches(row, max_weight, threads)]
 
 
 def _place(piece: Slice) -> tuple[int, int, datetime.date]:
@@ -90,21 +107,25 @@ def _reads_in_place(of_day: Sequence[Slice], files: Sequence[SpanFile]) -> bool:
     )
 
 
-def _stretches(loads: Sequence[float], max_load: int, threads: int) -> Iterator[range]:
-    """Cut a row of loads into stretches that are about equal, and enough to keep every thread busy to the end."""
-    count = -(-sum(loads) // max_load)
-    if count > 1 or sum(loads) > max_load / SLICES_IN_PLACE:
+def _stretches(days: Sequence[_Day], max_load: int, threads: int) -> Iterator[list[_Day]]:
+    """Cut a row of days into stretches of about equal load, enough of them to keep every thread busy to the end."""
+    total = sum(day.load for day in days)
+    count = math.ceil(total / max_load)
+    if total > max_load / _SLICES_IN_PLACE:  # less is not worth a second batch's fixed cost
         count += -count % threads
-    share, first, held = sum(loads) / max(count, 1), 0, 0.0
-    for place, load in enumerate(loads):
-        if place > first and (held >= share or held + load > max_load):
-            yield range(first, place)
-            first, held = place, 0.0
-        held += load
-    yield range(first, len(loads))
+    stretch: list[_Day] = []
+    held = 0.0
+    for day in days:
+        if stretch and (held * count > total or held + day.load > max_load):
+            yield stretch
+            stretch, held = [], 0.0
+        stretch.append(day)
+        held += day.load
+    yield stretch
 
 
-def _batch(slices: list[Slice], in_place: Collection[datetime.date], listing: Listing) -> Batch:
-    own = {piece.key.day for piece in slices if piece.key.day in in_place}
+def _batch(days: Sequence[_Day], listing: Listing) -> Batch:
+    slices = [piece for day in days for piece in day.slices]
+    own = {day.slices[0].key.day for day in days if day.in_place}
     reached = {day for piece in slices for day in piece.days}
     return Batch(slices, listing.files(own), listing.files(reached - own))

@@ -51,7 +51,6 @@ class Session:
         except duckdb.Error:
             raise InputError(f"{MEMORY_VARIABLE}: {limit!r} is not an amount of memory, such as 4GB") from None
         session.execute("SET GLOBAL TimeZone = 'UTC'")
-        session.execute("SET GLOBAL parquet_metadata_cache = true")  # a store's files never change
         session._disable(_WRONG_OPTIMIZERS)
         return session
 

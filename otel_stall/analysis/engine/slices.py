@@ -2,7 +2,7 @@
 
 An index says on which days each trace has spans. The traces that lie within a day make that day's slice. Those that
 go on to the next day, and those that go further, make a slice each, so that today's spans never disturb the bulk of
-yesterday. A large slice is cut into ranges of `trace_key`, by which compacted files are sorted. Every slice is
+yesterday. A large slice is cut into ranges of `trace_key`, by which merged files are sorted. Every slice is
 cached under the names of its files, its traces and the text of the SQL.
 """
 
@@ -14,22 +14,22 @@ from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from otel_stall.analysis.catalog import before_runs, definitions, offered
+from otel_stall.analysis.catalog import definitions
 from otel_stall.analysis.engine.batches import KINDS, Batch, Slice, batches
+from otel_stall.analysis.engine.building import build, rows_by_slice, supply
 from otel_stall.analysis.engine.cache import Cache, Key, digest, encoded
 from otel_stall.analysis.engine.listing import Listing
 from otel_stall.analysis.engine.selection import Selection
-from otel_stall.analysis.engine.session import Session, judged_at, local_scan
-from otel_stall.errors import InputError
-from otel_stall.store.folder import SpanFile, Store
+from otel_stall.analysis.engine.session import Session, local_scan
+from otel_stall.store.folder import Store
 
 SLICE_WEIGHT = 1_000_000
 """The most that a slice holds. A span weighs 1, and more if it has yet to be placed, which takes copies of it."""
 _UNSTAMPED_EXTRA = 2
+_FEW_UNSTAMPED = 0.05
 _LAYOUT = 2
-"""Raise this when a change in this file changes what an entry holds."""
+"""Raise this when a change in this file, or in `building`, changes what an entry holds."""
 
 _INDEX = """
     SELECT
@@ -112,13 +112,12 @@ class Slicer:
             days = frozenset(day for day in self.days if first <= day <= last)
             state = digest([rule, self._max_weight, traces, *(self._index_keys[day] for day in sorted(days))])
             weight = spans + _UNSTAMPED_EXTRA * unstamped
+            is_placed = unstamped < spans * _FEW_UNSTAMPED
             # Halving gives neighbouring days, and the kinds of one day, the same ranges.
             parts[first] = count = max(parts.get(first, 1), 1 << ((weight - 1) // self._max_weight).bit_length())
             for part in range(count):
                 lowest, beyond = (2**64 * edge // count - 2**63 for edge in (part, part + 1))
-                yield Slice(
-                    Key(first, KINDS[kind], state), days, lowest, beyond - 1, weight // count, unstamped * 20 < spans
-                )
+                yield Slice(Key(first, KINDS[kind], state), days, lowest, beyond - 1, weight // count, is_placed)
 
     def _extent_ns(self, days: Collection[datetime.date]) -> tuple[int, int]:
         [(first_ns, last_ns)] = self._session.rows(f"SELECT min(first_ns), max(last_ns) FROM ({self._homes(days)})")
@@ -155,45 +154,10 @@ class Slicer:
 
     def _build(self, batch: Batch, tables: Collection[str]) -> None:
         with closing(self._session.sibling()) as session:
-            self._supply(session, batch)
-            session.build(tables if before_runs().issuperset(tables) else [*tables, *_offered_tables()])
-            # Later questions will want the other tables too, but a second copy of many spans waits to be asked for.
-            few = sum(piece.weight for piece in batch.slices) / 100
-            extras = [name for name in _offered_tables() if name in session.sizes]
-            for table in {
-                *tables,
-                *(name for name in extras if name not in before_runs() or session.sizes[name] < few),
-            }:
-                for piece, rows in zip(batch.slices, _rows_by_slice(session, table, len(batch.slices)), strict=True):
+            supply(session, self._store, batch, self._max_stalls)
+            for table in build(session, batch, tables):
+                for piece, rows in zip(batch.slices, rows_by_slice(session, table, len(batch.slices)), strict=True):
                     self._keep(piece.key, self._item(piece, table), rows)
-
-    def _supply(self, session: Session, batch: Batch) -> None:
-        """Define `batch`, which says what slice each trace is in, and `stored_spans`, which may have others too."""
-        first, *_ = batch.slices
-        wanted = ", ".join(
-            f"({number}, DATE '{piece.key.day}', {KINDS.index(piece.key.kind)})"
-            for number, piece in enumerate(batch.slices)
-        )
-        within = "" if first.is_whole else f"WHERE trace_key BETWEEN {first.lowest} AND {first.highest}"
-        session.execute(
-            f"""CREATE TEMP TABLE batch AS SELECT slice, trace_key
-            FROM engine.homes JOIN (VALUES {wanted}) AS wanted(slice, first_day, kind) USING (first_day, kind)
-            {within}"""
-        )
-
-        def spans(files: Sequence[SpanFile]) -> str:
-            return f"SELECT {judged_at(self._max_stalls)} FROM {session.scan(self._store, [f.path for f in files])}"
-
-        sources = [f"{spans(batch.in_place)} {within}"] if batch.in_place else []
-        if batch.copied:
-            session.execute(
-                f"CREATE TEMP TABLE copied AS {spans(batch.copied)} SEMI JOIN batch USING (trace_key) {within}"
-            )
-            sources.append("SELECT * FROM copied")
-        session.execute(f"CREATE TEMP VIEW stored_spans AS {' UNION ALL '.join(sources)}")
-        if batch.in_place and (unmerged := batch.unmerged()) is not None:
-            condition = f"SEMI JOIN ({spans(unmerged)}) AS unmerged USING (trace_key)" if unmerged else "WHERE false"
-            session.narrow("arrivals", condition)
 
     def _item(self, piece: Slice, table: str) -> str:
         return f"{piece.lowest + 2**63:x}-{piece.highest + 2**63:x}.{self._max_stalls or 'recorded'}.{table}"
@@ -212,28 +176,3 @@ class Slicer:
         path = Path(self._scratch, f"{key.day}.{key.kind}.{item}")
         path.write_bytes(data)
         self._copies[key, item] = str(path)
-
-
-def _offered_tables() -> list[str]:
-    return [name for name in offered() if name in definitions() and definitions()[name].is_sliced]
-
-
-def _rows_by_slice(session: Session, table: str, slices: int) -> Iterator[pa.Table]:
-    """This also leaves out the other traces that were read along with the batch's."""
-    columns = session.columns(table)
-    if "trace_key" in columns:
-        homes = "batch USING (trace_key)"
-    elif "run_key" in columns and table not in before_runs():
-        homes = "(SELECT slice, run_key FROM run_facts JOIN batch USING (trace_key)) USING (run_key)"
-    else:
-        raise InputError(f"`{table}` is a working step, which is not kept for a store of this size")
-    rows = session.table(f"SELECT slice, {table}.* FROM {table} JOIN {homes}")
-    numbers, rows = rows["slice"], rows.remove_column(0)
-    if slices == 1:
-        yield rows
-        return
-    counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(numbers).to_pylist()}
-    rows, offset = rows.take(pc.sort_indices(numbers)), 0
-    for number in range(slices):
-        yield rows.slice(offset, counts.get(number, 0))
-        offset += counts.get(number, 0)

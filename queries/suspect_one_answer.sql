@@ -1,20 +1,29 @@
 -- One row per stretch of five or more different calls to a tool that all got one answer. The rule lets that go on.
 -- It is a refusal that is not flagged as an error; or five good edits that each said "ok", if no counter tells.
-WITH compared AS (
+WITH repeating AS (
+    -- Sorting is dear, so only the scopes that could hold one get that far.
+    SELECT scope_key FROM steps
+    WHERE result_fp IS NOT NULL
+    GROUP BY scope_key, hash(tool, result_fp)
+    HAVING count(*) >= 5
+),
+
+compared AS (
     SELECT
-        run_key, scope_key, turn, seq, agent, tool, call_fp, result_fp,
+        run_key, scope_key, turn, seq, start_ns, span_id, agent, tool, call_fp, result_fp,
         coalesce(wrote, false) OR coalesce(state_fp <> lag(state_fp) OVER in_order, false) AS changed,
         coalesce(tool = lag(tool) OVER in_order AND result_fp = lag(result_fp) OVER in_order, false) AS same_answer
-    FROM steps
+    FROM steps SEMI JOIN repeating USING (scope_key)
     WHERE NOT only_sleeps
-    WINDOW in_order AS (PARTITION BY scope_key ORDER BY turn, seq)
+    WINDOW in_order AS (PARTITION BY scope_key ORDER BY turn, seq, start_ns, span_id)
 ),
 
 numbered AS (
     SELECT
         *,
-        count(CASE WHEN changed OR NOT same_answer THEN 1 END) OVER (PARTITION BY scope_key ORDER BY turn, seq)
-            AS stretch
+        count(CASE WHEN changed OR NOT same_answer THEN 1 END) OVER (
+            PARTITION BY scope_key ORDER BY turn, seq, start_ns, span_id
+        ) AS stretch
     FROM compared
 ),
 

@@ -1,20 +1,30 @@
 -- One row per check that gave one result four times or more, with a new call before each. The rule lets that go on.
 -- It is the agent that edits, tests, and edits again to no effect; or one that is careful.
-WITH ordered AS (
+WITH repeating AS (
+    -- Sorting is dear, so only the scopes that could hold one get that far.
+    SELECT scope_key FROM steps
+    WHERE result_fp IS NOT NULL
+    GROUP BY scope_key, hash(call_fp, result_fp)
+    HAVING count(*) >= 4
+),
+
+ordered AS (
     SELECT
-        run_key, scope_key, turn, seq, agent, tool, call_fp, result_fp, pending,
+        run_key, scope_key, turn, seq, start_ns, span_id, agent, tool, call_fp, result_fp, pending,
         row_number() OVER same_call = 1 AS is_new,
         coalesce(result_fp = lag(result_fp) OVER same_call, false) AS unchanged
-    FROM steps
+    FROM steps SEMI JOIN repeating USING (scope_key)
     WHERE call_fp IS NOT NULL AND NOT only_sleeps
-    WINDOW same_call AS (PARTITION BY scope_key, call_fp ORDER BY turn, seq)
+    WINDOW same_call AS (PARTITION BY scope_key, call_fp ORDER BY turn, seq, start_ns, span_id)
 ),
 
 numbered AS (
     SELECT
         *,
         count(CASE WHEN is_new THEN 1 END) OVER (PARTITION BY scope_key ORDER BY turn) AS new_calls_so_far,
-        count(CASE WHEN NOT unchanged THEN 1 END) OVER (PARTITION BY scope_key, call_fp ORDER BY turn, seq) AS stretch
+        count(CASE WHEN NOT unchanged THEN 1 END) OVER (
+            PARTITION BY scope_key, call_fp ORDER BY turn, seq, start_ns, span_id
+        ) AS stretch
     FROM ordered
 ),
 

@@ -219,6 +219,17 @@ def test_suspects(suspects):
     assert rows(suspects, "suspect_state_flips", "run_id", "flips", "changes", "states") == [("flips", 4, 5, 2)]
 
 
+def test_the_shortest_suspects_are_found_whatever_the_order_of_their_rows(tmp_path):
+    """Calls of one turn share a number where no guard gave them one. Their starts then tell which came last."""
+    beside = [Step("other", {}, "fine", model_turn=1), Step("s", {"n": 0}, "no", model_turn=1)]
+    refusals = run("five", beside + [Step("s", {"n": n}, "no", model_turn=n + 1) for n in range(1, 5)])
+    runs = [*(row._replace(seq=row.turn) for row in refusals), *run("four", "e1 t=red e2 t=red e3 t=red e4 t=red")]
+    for name, ordered in [("forwards", runs), ("backwards", runs[::-1])]:
+        with Fleet(stored(tmp_path / name, ordered)) as fleet:
+            assert rows(fleet, "suspect_one_answer", "run_id", "variants") == [("five", 5)]
+            assert rows(fleet, "suspect_unchanged_checks", "run_id", "checks") == [("four", 4)]
+
+
 def test_every_query_is_tested_and_documented():
     for name in named.descriptions():
         assert f'"{name}"' in Path(__file__).read_text()

@@ -65,7 +65,12 @@ SELECT
     CASE WHEN all_calls = 70 AND fate < 30 THEN 90e9 ELSE 2e9 + below(n, 'pace', 4000000000) END::BIGINT AS step_ns,
     below(n, 'snapshot', 5) = 0 AS snapshots,
     below(n, 'blind', 100) = 0 AS blind,
-    below(n, 'unstamped', 1000) < {unstamped} * 1000 AS unstamped,
+    CASE
+        WHEN below(n, 'unstamped', 1000) < {unstamped} * 1000 THEN []
+        WHEN '{stamper}' = 'processor' THEN ['agent', 'tool']
+        ELSE ['agent', 'tool', 'model']
+    END AS stamped,
+    '{stamper}' AS stamper,
     'service-' || (agent_number % 4) AS service,
     '1.' || (n * 6 // {runs}) AS version,
     'model-' || below(n, 'model', 4) AS model
@@ -167,13 +172,13 @@ rows AS (
 
 SELECT
     rows.* REPLACE (
-        CASE WHEN NOT unstamped THEN scope_key END AS scope_key,
-        CASE WHEN NOT unstamped THEN turn END AS turn,
-        CASE WHEN NOT unstamped THEN seq END AS seq
+        CASE WHEN list_contains(stamped, role) THEN scope_key END AS scope_key,
+        CASE WHEN list_contains(stamped, role) THEN turn END AS turn,
+        CASE WHEN list_contains(stamped, role) THEN seq END AS seq
     ),
     trace_id, trace_key, service, version,
-    CASE WHEN NOT unstamped THEN 'guard' END AS origin,
-    CASE WHEN NOT unstamped THEN run_key END AS run_key,
+    CASE WHEN list_contains(stamped, role) THEN stamper END AS origin,
+    CASE WHEN list_contains(stamped, role) THEN run_key END AS run_key,
     2 AS max_stalls, 16 AS window_turns, false AS haltable,
     ((start_ns + duration_ns) // 5000000000 + 1) * 5000000000 AS ingested_ns
 FROM rows JOIN chosen USING (n)
@@ -182,12 +187,17 @@ ORDER BY trace_key, start_ns, span_id
 """
 
 
-def write_fleet(store: Store, runs: int, days: int = 30, unstamped: float = 0.0) -> None:
-    """`unstamped` is the share of runs that no guard saw, and whose spans SQL has to place."""
+def write_fleet(store: Store, runs: int, days: int = 30, unstamped: float = 0.0, stamper: str = "guard") -> None:
+    """`unstamped` is the share of runs that nothing stamped, and whose spans SQL has to place.
+
+    A `stamper` of "processor" leaves the models' spans unstamped in the others too, as the real one does.
+    """
     with duckdb.connect() as db:
         db.execute("SET enable_progress_bar = false")
         db.execute(_MACROS)
-        db.execute(_RUNS.format(first_ns=_FIRST_NS, span_ns=days * DAY_NS, runs=runs, unstamped=unstamped))
+        db.execute(
+            _RUNS.format(first_ns=_FIRST_NS, span_ns=days * DAY_NS, runs=runs, unstamped=unstamped, stamper=stamper)
+        )
         for day in range(_FIRST_NS // DAY_NS, _FIRST_NS // DAY_NS + days + 1):
             _write_day(db, store, day)
         late = db.sql(
@@ -233,14 +243,14 @@ def _as_spans(table: pa.Table) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=SPANS)
 
 
-def fleet_in(folder: Path, runs: int, days: int = 30, unstamped: float = 0.0) -> Store:
+def fleet_in(folder: Path, runs: int, days: int = 30, unstamped: float = 0.0, stamper: str = "guard") -> Store:
     """A fleet below this folder, which is written only if an earlier call has not left it there."""
-    place = folder / (f"fleet-{runs}-runs-{days}-days" + (f"-{unstamped:.0%}-unstamped" if unstamped else ""))
+    place = folder / f"fleet-{runs}-runs-{days}-days-{stamper}-{unstamped:.0%}-unstamped"
     finished, columns = place / "fleet.json", json.dumps([f"{field.name} {field.type}" for field in SPANS])
     if not finished.exists() or finished.read_text() != columns:
         print(f"Writing {runs * CALLS_PER_RUN:,} calls to {place}", file=sys.stderr)
         shutil.rmtree(place, ignore_errors=True)
-        write_fleet(Store(place), runs, days, unstamped)
+        write_fleet(Store(place), runs, days, unstamped, stamper)
         finished.write_text(columns)
     return Store(place)
 

@@ -7,6 +7,7 @@ in the system's cache, and is the best of a few. "The whole rule" starts with no
 """
 
 import argparse
+import collections
 import contextlib
 import datetime
 import multiprocessing
@@ -26,7 +27,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import duckdb
 
 from benchmarks.fleet import CALLS_PER_RUN, FIRST_DAY, fleet_in
-from otel_stall.analysis.engine import Selection, open_engine
+from otel_stall.analysis.engine import Selection, open_engine, slices
 from otel_stall.cli.main import main as program
 from otel_stall.store.folder import CACHE_FOLDER, Store
 
@@ -48,6 +49,35 @@ def baseline(location: str) -> None:
 def query(location: str, sql: str, selection: Selection | None = None) -> None:
     with open_engine(Store(location), selection) as engine:
         engine.query(sql)
+
+
+def profile(location: str, unit_s: float) -> None:
+    """Print where the whole rule spends its CPU time, in units of the baseline's."""
+    spent: collections.Counter[str | None] = collections.Counter()
+
+    def charge(owner: object, name: str, step: Callable[..., str | None]) -> None:
+        work = getattr(owner, name)
+
+        def charged(*arguments: object, **options: object) -> object:
+            began = time.thread_time()  # a batch runs on its caller's thread alone
+            result = work(*arguments, **options)
+            result = list(result) if name == "rows_by_slice" else result
+            spent[step(*arguments)] += time.thread_time() - began
+            return result
+
+        setattr(owner, name, charged)
+
+    charge(slices.Session, "_define", lambda _, name, *__: None if name == "arrivals" else name)  # supply has that
+    charge(slices.Slicer, "_index", lambda *_: "the index of traces")
+    charge(slices, "supply", lambda *_: "copies and midnights")
+    charge(slices, "rows_by_slice", lambda *_: "writing the cache")
+    charge(slices.Slicer, "_keep", lambda _, key, item, rows: None if item == "index" else "writing the cache")
+    began = time.process_time()
+    query(location, RULE)
+    del spent[None]
+    steps = dict(spent.most_common(9))
+    steps["all else"] = time.process_time() - began - sum(steps.values())
+    print("   ", ", ".join(f"{step} {seconds / unit_s:.1f}x" for step, seconds in steps.items()), flush=True)
 
 
 def command(location: str, name: str) -> None:
@@ -98,7 +128,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--runs", type=int, default=500_000)
     parser.add_argument("--times", type=int, default=3, help="take the best of so many")
     parser.add_argument("--hundred-million", action="store_true", help="also ten times the runs, on 11 GB of disk")
-    parser.add_argument("--unstamped", action="store_true", help="also a tenth of the runs, none of them stamped")
+    parser.add_argument("--unstamped", action="store_true", help="also a fifth of the runs, with spans to place")
     options = parser.parse_args(arguments)
     runs, times = options.runs, options.times
 
@@ -113,6 +143,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         show("The whole rule, one day of 30", measure(query, store, RULE, one_day, times=times, cold=True), floor)
         rule = measure(query, store, RULE, times=min(times, 2), cold=True)
         show("The whole rule", rule, floor, 25, 1.5)
+        measure(profile, store, floor.cpu_s, times=1, cold=True)
         for name in ("report", "tune"):
             show(f"{name}, with the cache", measure(command, store, name, times=times), floor, 3)
         by_tool = "SELECT tool, count(*), avg(seconds) FROM calls GROUP BY tool"
@@ -123,8 +154,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"Disk: {spans:.0f} B a call, and {cache:.0f} B of cache  target 120 B: {_verdict(spans + cache <= 120)}")
 
         if options.unstamped:
-            cost = measure(query, fleet_in(folder, runs // 10, days=3, unstamped=1), RULE, times=1, cold=True)
-            show(f"{calls // 10:,} unstamped calls, against the rule", cost, rule)
+            stamped = measure(query, fleet_in(folder, runs // 5, days=6), RULE, times=1, cold=True)
+            for what, sort in [("models' spans", {"stamper": "processor"}), ("all spans", {"unstamped": 1})]:
+                cost = measure(query, fleet_in(folder, runs // 5, days=6, **sort), RULE, times=1, cold=True)
+                show(f"With {what} unstamped, against stamped", cost, stamped)
         if options.hundred_million:
             cost = measure(query, fleet_in(folder, runs * 10), RULE, times=1, cold=True)
             show(f"{calls * 10:,} calls, against the rule", cost, rule, 12, 2)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from hashlib import sha256
 from typing import Literal
 
 from otel_stall.rule import waiting
@@ -25,6 +24,7 @@ class Call:
     kind: Kind | None
     max_polls: int
     pending_timeout_s: float
+    start_ns: int = 0
     call_fp: str | None = None
     state_fp: str | None = None
     result_fp: str | None = None
@@ -39,14 +39,13 @@ class Call:
     pending: bool = False
     sleeps: bool = False
     only_sleeps: bool = False
-    start_ns: int = 0
     end_ns: int = 0
     problem: str | None = None
     """Why content that was there could not be fingerprinted."""
 
 
 def state_fingerprint(snapshot: object) -> str:
-    return digest(canonical(snapshot))
+    return digest(canonical(snapshot).encode())
 
 
 def begin_call(tool: str, args: object, rules: ToolRules, kind: Kind | None = None, start_ns: int = 0) -> Call:
@@ -54,8 +53,7 @@ def begin_call(tool: str, args: object, rules: ToolRules, kind: Kind | None = No
 
     `kind` is what the application or framework says of the tool. The policy's word comes first.
     """
-    call = Call(tool, rules.kind or kind, rules.max_polls, rules.pending_timeout_s)
-    call.start_ns = start_ns
+    call = Call(tool, rules.kind or kind, rules.max_polls, rules.pending_timeout_s, start_ns)
     if args is UNKNOWN:
         return call
     args = parsed(args)
@@ -65,14 +63,12 @@ def begin_call(tool: str, args: object, rules: ToolRules, kind: Kind | None = No
         else:
             call.empty = args is None or (isinstance(args, str) and not args.strip()) or canonical(args) in ("{}", "[]")
         if rules.ignore_args:
-            fields = args if isinstance(args, Mapping | str) else parsed(canonical(args))
-            if isinstance(fields, Mapping):
-                args = {name: value for name, value in fields.items() if name not in rules.ignore_args}
+            args = _without_fields(rules.ignore_args, args)
         text = f'{{"args":{canonical(args)},"tool":{rules.quoted_name}}}'
     except UnstableValueError as error:
         call.problem = f"the arguments of {tool!r} cannot be fingerprinted: {error}"
         return call
-    call.call_fp = sha256(text.encode()).hexdigest()
+    call.call_fp = digest(text.encode())
     if rules.infer_waiting and len(text) <= waiting.MAX_COMMAND_CHARS and "leep" in text:
         call.sleeps, call.only_sleeps = waiting.command_sleeps(args)
     return call
@@ -97,10 +93,11 @@ def finish_call(
     for every error. `explicit` means that the application itself declared this call, so that a tool
     of no declared kind can be taken for a writer.
     """
-    call.failed, call.wrote, call.state_fp, call.end_ns = failed, wrote, state_fp or None, end_ns
+    call.failed, call.wrote = failed, wrote
+    call.state_fp, call.end_ns = state_fp or None, end_ns
     text = result if isinstance(result, str) else _result_text(call, result)
     if text is not None and call.result_fp is None:
-        call.result_fp = sha256(masked(_without(rules.masks, text) if rules.masks else text)).hexdigest()
+        call.result_fp = digest(masked(_without(rules.masks, text) if rules.masks else text))
 
     call.pending = pending or call.kind == "poll"
     if rules.infer_waiting:
@@ -114,7 +111,8 @@ def finish_call(
     if state_fp and (call.kind == "write" or (explicit and call.kind is None)):
         call.evidence, call.key = "state", short_hash(f"{call.call_fp}:{state_fp}:{+failed}")
     elif call.result_fp is not None:
-        call.evidence, call.key = "result", short_hash(f"{call.call_fp}:{state_fp}:{+failed}:{call.result_fp}")
+        flag = "0" if failed is False else +failed  # spelling a number is slow
+        call.evidence, call.key = "result", short_hash(f"{call.call_fp}:{state_fp}:{flag}:{call.result_fp}")
     else:
         return call
 
@@ -124,6 +122,13 @@ def finish_call(
         elif state_fp and call.kind == "write":
             call.answer = short_hash(f"{call.tool}:state:{state_fp}")
     return call
+
+
+def _without_fields(ignored: frozenset[str], args: object) -> object:
+    fields = args if isinstance(args, Mapping | str) else parsed(canonical(args))
+    return (
+        {name: value for name, value in fields.items() if name not in ignored} if isinstance(fields, Mapping) else args
+    )
 
 
 def _without(masks: Iterable[re.Pattern[str]], text: str) -> str:

@@ -11,11 +11,18 @@ import datetime
 import enum
 import json
 import os
+import struct
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Set
 from hashlib import sha256
 from typing import Any, Final
+
+try:  # Python 3.11's own SHA-256 is done with a short text before OpenSSL's has started. Its successor is not.
+    from _sha256 import sha256 as _short_sha256  # type: ignore[import-not-found]
+except ImportError:
+    _short_sha256 = sha256
+_SHORT_BYTES = 248
 
 
 class _Unknown:
@@ -90,6 +97,7 @@ def _encoder() -> Callable[[object, int], Iterable[str]]:
 
 _encode = _encoder()
 _scan: Callable[[str, int], tuple[object, int]] = vars(json.JSONDecoder())["scan_once"]
+_first_64_bits = struct.Struct(">q").unpack_from
 
 
 def _with_text_keys(value: object) -> object:
@@ -131,10 +139,19 @@ def parsed(value: object) -> object:
     return found if end == len(text) else value
 
 
-def digest(text: str) -> str:
-    return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+def utf8(text: str) -> bytes:
+    """Also of a text with lone surrogates."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "surrogatepass")
+
+
+def digest(data: bytes) -> str:
+    return (_short_sha256 if len(data) < _SHORT_BYTES else sha256)(data).hexdigest()
 
 
 def short_hash(text: str) -> int:
     """A signed 64-bit hash, for values that are only ever compared with a few neighbours."""
-    return int.from_bytes(sha256(text.encode("utf-8", "surrogatepass")).digest()[:8], signed=True)
+    number: int = _first_64_bits(_short_sha256(utf8(text)).digest())[0]
+    return number

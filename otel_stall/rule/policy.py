@@ -187,7 +187,7 @@ def for_agent(policy: Policy, agent: str | None) -> Policy:
 
 def for_tool(policy: Policy, tool: str) -> ToolRules:
     """One tool's settings. Its lists add to those under `"*"`; its other settings replace them."""
-    remembered: dict[str, ToolRules] = policy.__dict__["_by_tool"]
+    remembered: dict[str, ToolRules] = policy._by_tool  # type: ignore[attr-defined]
     rules = remembered.get(tool)
     if rules is None:
         if len(remembered) >= _MAX_REMEMBERED:  # a model can invent tool names without end

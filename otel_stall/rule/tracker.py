@@ -10,7 +10,7 @@ they cannot be a failure to learn from each other, and are judged as an unordere
 
 Churn is counted beside laps: turns in a row that get the same answers, whatever their arguments.
 
-`queries/rule/` is the same rule in SQL. Change both together.
+`queries/views/4*.sql` is the same rule in SQL. Change both together.
 """
 
 from typing import Literal, NamedTuple
@@ -90,39 +90,53 @@ class Tracker:
             self._judged = self._without_progress()
         return self._judged
 
+    def closes_unseen(self) -> bool:
+        """Whether closing the open turn would change no verdict: it made progress, as the last one did."""
+        return self._judged is _PROGRESS and self.last is _PROGRESS
+
     def was_in_last_turn(self, call: Call) -> bool:
         return self._last_seen.get(call.key) == self.turns and not call.wrote
 
     def close(self) -> Verdict:
-        verdict, calls, last_seen = self._judged, self.calls, self._last_seen
-        turn = self.turns = self.turns + 1
-        answered, slept, end_ns = True, False, 0
-        for call in calls:
+        self.turns += 1
+        answered, end_ns = True, 0
+        self._slept = False
+        for call in self.calls:
             if call.key is not None:
-                last_seen[call.key] = turn
+                self._last_seen[call.key] = self.turns
             if call.tool not in self._tools_with_args and call.call_fp and not call.empty:
                 self._note_arguments(call.tool)
-            answered = answered and call.answer is not None
-            slept = slept or call.sleeps
+            if call.answer is None:
+                answered = False
+            if call.sleeps:
+                self._slept = True
             if call.end_ns > end_ns:
                 end_ns = call.end_ns
 
         if self._fresh:
             if self._laps:
                 self._laps.clear()
-            self._polls, self._fresh_ns = 0, end_ns
-        elif verdict.status == "waiting":
+            self._polls, self._fresh_ns, self._fresh = 0, end_ns, False
+        else:
+            self._close_without_progress()
+        if len(self._last_seen) > self._forget_at:
+            self._forget()
+        self._answers = {call.answer for call in self.calls} if answered else None
+        self.calls = []
+        self.last = self._judged
+        return self.last
+
+    def _close_without_progress(self) -> None:
+        if self._judged.status == "waiting":
             self._polls, self._fresh_ns = self._polls + 1, self._waiting_since_ns()
         else:
-            for key in {call.key for call in calls}:
+            for key in {call.key for call in self.calls}:
                 self._laps[key] = self._laps.get(key, 0) + 1
 
-        if len(last_seen) > self._forget_at:
-            self._last_seen = {key: seen for key, seen in last_seen.items() if seen > turn - self._window}
-            self._forget_at = len(self._last_seen) * 5 // 4
-        self._answers = {call.answer for call in calls} if answered else None
-        self._slept, self.last, self.calls, self._fresh = slept, verdict, [], False
-        return verdict
+    def _forget(self) -> None:
+        too_old = self.turns - self._window
+        self._last_seen = {key: turn for key, turn in self._last_seen.items() if turn > too_old}
+        self._forget_at = len(self._last_seen) * 2
 
     def _note_arguments(self, tool: str) -> None:
         if len(self._tools_with_args) < _MAX_TOOLS_REMEMBERED:

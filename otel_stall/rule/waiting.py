@@ -6,7 +6,7 @@ Every doubt is settled in favour of waiting: a wrong guess only delays a stop un
 import re
 from collections.abc import Iterator, Mapping
 
-from otel_stall.rule.fingerprint import parsed
+from otel_stall.rule.fingerprint import parsed, utf8
 
 MIN_SLEEP_S = 5
 MAX_STATUS_CHARS = 500
@@ -67,7 +67,7 @@ def _leaves(value: object, name: str = "", depth: int = 4) -> Iterator[tuple[str
 
 
 def _words(text: str) -> list[bytes]:
-    return text.encode("ascii", "replace").translate(_WORDS_ONLY).split()
+    return utf8(text).translate(_WORDS_ONLY).split()
 
 
 def _unglued(text: str) -> str:
@@ -92,6 +92,10 @@ def says_in_flight(result: str, args: object) -> bool:
     """Whether a short result says that work is under way, neither negated nor as an echo of the arguments."""
     if len(result) > MAX_STATUS_CHARS or _GLUED_OR_NOT.isdisjoint(_words(result)):
         return False
+    return _read_closely(result, args)
+
+
+def _read_closely(result: str, args: object) -> bool:
     text = _unglued(result)
     for _, value in _leaves(parsed(args)):
         if isinstance(value, str) and len(value) <= len(text) and not _GLUED_OR_NOT.isdisjoint(_words(value)):

@@ -2,7 +2,7 @@
 
 from otel_stall.dialects.base import Attributes, Hints, Role, ToolUse, unless_holding
 from otel_stall.dialects.genai import ROLES, GenAI
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import content
 from otel_stall.rule.fingerprint import UNKNOWN, parsed
 
@@ -23,7 +23,7 @@ class Adk(GenAI):
     def hints(self, name: str, attributes: Attributes) -> Hints:
         return Hints(name[11:-1]) if name.startswith("agent_run [") else super().hints(name, attributes)
 
-    def use(self, span: RawSpan) -> ToolUse:
+    def use(self, span: SpanView) -> ToolUse:
         use = super().use(span)
         match parsed(use.result):
             case {"result": result, **others} if not others:
@@ -32,7 +32,7 @@ class Adk(GenAI):
                 use.result, use.failed = error, True
         return use
 
-    def payloads(self, span: RawSpan) -> tuple[object, object]:
+    def payloads(self, span: SpanView) -> tuple[object, object]:
         args, result = super().payloads(span)
         legacy_args, legacy_result = span.attributes.get(LEGACY_ARGS), span.attributes.get(_LEGACY_RESULT)
         # With capture off, legacy spans have "{}" for both.
@@ -42,11 +42,11 @@ class Adk(GenAI):
             result = UNKNOWN if unsaid else content(legacy_result, span.value_limit)
         return unless_holding(_LEFT_OUT, args), unless_holding(_LEFT_OUT, result)
 
-    def call_id(self, span: RawSpan) -> str | None:
+    def call_id(self, span: SpanView) -> str | None:
         call_id = super().call_id(span)
         return None if call_id == "<not specified>" else call_id
 
-    def replies(self, span: RawSpan) -> list[ToolUse]:
+    def replies(self, span: SpanView) -> list[ToolUse]:
         return []  # every call gets a span, also an invalid one
 
     def calls_requested(self, attributes: Attributes) -> int:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from otel_stall.dialects.endings import ending_of_error
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import content, integer, text
 from otel_stall.rule.fingerprint import UNKNOWN
 from otel_stall.rule.reasons import Reason
@@ -29,7 +29,8 @@ class ToolUse:
     call_id: str | None = None
 
 
-class Hints(NamedTuple):
+@dataclass(slots=True, eq=False, repr=False)
+class Hints:
     """What a span says of its place, where its ancestors do not say enough."""
 
     agent: str | None = None
@@ -39,13 +40,16 @@ class Hints(NamedTuple):
     """Is the same for the calls of one turn of a scope."""
 
 
+NO_HINTS = Hints()
+
+
 class Dialect:
     """A subclass overrides what its instrumentation does differently. No method raises for odd attributes."""
 
     outermost_is_agent = False
     """For an instrumentation that sets no attribute until a span ends, too late for that span's children."""
     hints_scopes = False
-    """Whether `hints` can name a scope."""
+    """Whether `hints` can name a scope or a turn."""
     capture_switch = "turn on content capture in the instrumentation"
 
     def role(self, name: str, attributes: Attributes) -> Role:
@@ -53,16 +57,16 @@ class Dialect:
         return "other"
 
     def hints(self, name: str, attributes: Attributes) -> Hints:
-        return Hints()
+        return NO_HINTS
 
-    def use(self, span: RawSpan) -> ToolUse:
+    def use(self, span: SpanView) -> ToolUse:
         """The call of a tool span."""
         raise NotImplementedError
 
-    def model(self, span: RawSpan) -> str | None:
+    def model(self, span: SpanView) -> str | None:
         return None
 
-    def tokens(self, span: RawSpan) -> tuple[int | None, int | None]:
+    def tokens(self, span: SpanView) -> tuple[int | None, int | None]:
         """Input and output tokens."""
         return None, None
 
@@ -70,15 +74,15 @@ class Dialect:
         """How many calls a model span's response asks for; 0 if it does not say."""
         return 0
 
-    def replies(self, span: RawSpan) -> list[ToolUse]:
+    def replies(self, span: SpanView) -> list[ToolUse]:
         """The calls of the turn before, from a model span's input. Invalid calls often leave no other trace."""
         return []
 
-    def requests(self, span: RawSpan) -> list[ToolUse]:
+    def requests(self, span: SpanView) -> list[ToolUse]:
         """The calls in a model span's response, for a framework that marks an invalid one by failing the step."""
         return []
 
-    def ending(self, span: RawSpan) -> Reason:
+    def ending(self, span: SpanView) -> Reason:
         """How an agent span ended."""
         if not span.failed:
             return Reason.PLAN_EXHAUSTED
@@ -88,7 +92,7 @@ class Dialect:
         return ending_of_error(*filter(None, map(text, kinds)), headline, headline.title().replace(" ", ""))
 
 
-def event_value(span: RawSpan, event: str, key: str) -> object:
+def event_value(span: SpanView, event: str, key: str) -> object:
     return next((values.get(key) for name, values in span.events if name == event and key in values), None)
 
 
@@ -111,7 +115,7 @@ def unless_holding(placeholder: str, value: object) -> object:
     return UNKNOWN if isinstance(value, str) and placeholder in value else value
 
 
-def with_error(use: ToolUse, span: RawSpan) -> ToolUse:
+def with_error(use: ToolUse, span: SpanView) -> ToolUse:
     """Complete the call of a span that failed, and has no result, with the best text that there is for its error."""
     kind = span.attributes.get("error.type")
     if not span.failed and not kind:
@@ -125,11 +129,11 @@ def with_error(use: ToolUse, span: RawSpan) -> ToolUse:
     return use
 
 
-def error_text(span: RawSpan) -> object:
+def error_text(span: SpanView) -> object:
     return content(_error_message(span), span.value_limit)
 
 
-def _error_message(span: RawSpan) -> object:
+def _error_message(span: SpanView) -> object:
     message = event_value(span, "exception", "exception.message") or span.status_message
     # Some instrumentations repeat the error's type as its message.
     return None if message in ("", span.attributes.get("error.type")) else message

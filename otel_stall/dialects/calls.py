@@ -1,7 +1,7 @@
 """From what a dialect found in a span to the rule's call record."""
 
 from otel_stall.dialects.base import ToolUse
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.stamps import kind_in
 from otel_stall.dialects.values import NO_LIMIT, content, text
 from otel_stall.rule import names
@@ -13,7 +13,7 @@ _OWN = frozenset({names.CALL_FP, names.STATE_FP, names.RESULT_FP, names.WROTE, n
 
 def call_of(
     use: ToolUse,
-    span: RawSpan,
+    span: SpanView,
     policy: Policy,
     state_fp: str | None = NO_SNAPSHOT,
     wrote: bool | None = None,
@@ -55,7 +55,7 @@ def recovered_call(use: ToolUse, at_ns: int, policy: Policy) -> Call:
     return finish_call(call, use.args, use.result, rules, failed=use.failed, end_ns=at_ns)
 
 
-def _own_fingerprint(span: RawSpan, name: str) -> str | None:
+def _own_fingerprint(span: SpanView, name: str) -> str | None:
     value = span.attributes.get(name)
     # A limit of exactly 64 leaves a SHA-256 whole.
     limit = NO_LIMIT if span.value_limit in (None, 64) else span.value_limit

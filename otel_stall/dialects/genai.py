@@ -1,13 +1,23 @@
 """OpenTelemetry's GenAI conventions, as written by Pydantic AI, Vercel AI, MCP servers and any other."""
 
-from otel_stall.dialects.base import Attributes, Dialect, Hints, Role, ToolUse, first_count, first_text, with_error
+from otel_stall.dialects.base import (
+    NO_HINTS,
+    Attributes,
+    Dialect,
+    Hints,
+    Role,
+    ToolUse,
+    first_count,
+    first_text,
+    with_error,
+)
 from otel_stall.dialects.messages import genai_message, last_exchange
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import content, text
 from otel_stall.rule import names
 from otel_stall.rule.fingerprint import parsed
 
-OPERATION = "gen_ai.operation.name"
+OPERATION, OUTPUT = "gen_ai.operation.name", "gen_ai.output.messages"
 ROLES: dict[str, Role] = {
     "execute_tool": "tool",
     "invoke_agent": "agent",
@@ -17,7 +27,7 @@ ROLES: dict[str, Role] = {
     "generate_content": "model",
     "text_completion": "model",
 }
-_NO_HINTS = Hints()
+_TOOL_PREFIX = "execute_tool "
 
 
 class GenAI(Dialect):
@@ -33,28 +43,30 @@ class GenAI(Dialect):
 
     def hints(self, name: str, attributes: Attributes) -> Hints:
         agent = attributes.get("gen_ai.agent.name") or attributes.get("gen_ai.workflow.name")
-        return Hints(text(agent)) if agent else _NO_HINTS
+        return Hints(text(agent)) if agent else NO_HINTS
 
-    def use(self, span: RawSpan) -> ToolUse:
-        get = span.attributes.get
-        tool = text(get("gen_ai.tool.name") or get(names.TOOL) or span.name.removeprefix("execute_tool ")) or ""
+    def use(self, span: SpanView) -> ToolUse:
+        attributes = span.attributes
+        tool = attributes.get("gen_ai.tool.name") or attributes.get(names.TOOL) or span.name.removeprefix(_TOOL_PREFIX)
         args, result = self.payloads(span)
-        use = ToolUse(tool, args, result, False, False, self.call_id(span))
-        return with_error(use, span) if span.failed or "error.type" in span.attributes else use
+        use = ToolUse(text(tool) or "", args, result, False, False, self.call_id(span))
+        return with_error(use, span) if span.failed or "error.type" in attributes else use
 
-    def payloads(self, span: RawSpan) -> tuple[object, object]:
+    def payloads(self, span: SpanView) -> tuple[object, object]:
         """A tool span's arguments and result."""
-        get, limit = span.attributes.get, span.value_limit
-        return content(get("gen_ai.tool.call.arguments"), limit), content(get("gen_ai.tool.call.result"), limit)
+        return (
+            content(span.attributes.get("gen_ai.tool.call.arguments"), span.value_limit),
+            content(span.attributes.get("gen_ai.tool.call.result"), span.value_limit),
+        )
 
-    def call_id(self, span: RawSpan) -> str | None:
+    def call_id(self, span: SpanView) -> str | None:
         return text(span.attributes.get("gen_ai.tool.call.id"))
 
-    def model(self, span: RawSpan) -> str | None:
+    def model(self, span: SpanView) -> str | None:
         model = first_text(span.attributes, names.MODEL, "gen_ai.request.model", "gen_ai.response.model")
         return None if model == "unknown" else model
 
-    def tokens(self, span: RawSpan) -> tuple[int | None, int | None]:
+    def tokens(self, span: SpanView) -> tuple[int | None, int | None]:
         return (
             first_count(span.attributes, names.INPUT_TOKENS, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
             first_count(
@@ -63,14 +75,14 @@ class GenAI(Dialect):
         )
 
     def calls_requested(self, attributes: Attributes) -> int:
-        output = attributes.get("gen_ai.output.messages")
+        output = attributes.get(OUTPUT)
         if isinstance(output, str):
             return output.count('"tool_call"')
         if isinstance(output, (list, tuple)):
             return sum(len(genai_message(message).requests) for message in output)
         return 0
 
-    def replies(self, span: RawSpan) -> list[ToolUse]:
+    def replies(self, span: SpanView) -> list[ToolUse]:
         messages = span.attributes.get("gen_ai.input.messages")
         if isinstance(messages, str):
             messages = parsed(messages) if "tool_call_response" in messages else None

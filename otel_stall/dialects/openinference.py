@@ -8,7 +8,7 @@ from typing import Any
 
 from otel_stall.dialects.base import Attributes, Dialect, Hints, Role, ToolUse, first_count, first_text, with_error
 from otel_stall.dialects.messages import Message, last_exchange
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import content, text
 from otel_stall.rule.fingerprint import UNKNOWN
 
@@ -28,7 +28,7 @@ class OpenInference(Dialect):
         is_agent = self.role(name, attributes) == "agent"
         return Hints(text(attributes.get("agent.name")) or (text(name) if is_agent else None))
 
-    def use(self, span: RawSpan) -> ToolUse:
+    def use(self, span: SpanView) -> ToolUse:
         attributes, limit = span.attributes, span.value_limit
         use = ToolUse(
             tool=text(attributes.get("tool.name") or span.name) or "",
@@ -38,21 +38,21 @@ class OpenInference(Dialect):
         )
         return with_error(use, span)
 
-    def model(self, span: RawSpan) -> str | None:
+    def model(self, span: SpanView) -> str | None:
         return text(span.attributes.get("llm.model_name"))
 
-    def tokens(self, span: RawSpan) -> tuple[int | None, int | None]:
+    def tokens(self, span: SpanView) -> tuple[int | None, int | None]:
         attributes = span.attributes
         return first_count(attributes, "llm.token_count.prompt"), first_count(attributes, "llm.token_count.completion")
 
     def calls_requested(self, attributes: Attributes) -> int:
         return sum(key.endswith(".function.name") and key.startswith("llm.output_messages") for key in attributes)
 
-    def replies(self, span: RawSpan) -> list[ToolUse]:
+    def replies(self, span: SpanView) -> list[ToolUse]:
         return last_exchange(newest_messages(span, "input"), span.value_limit)
 
 
-def newest_messages(span: RawSpan, side: str) -> Iterator[Message]:
+def newest_messages(span: SpanView, side: str) -> Iterator[Message]:
     """The "input" or "output" messages of a model span, newest first. Each field is an attribute of its own."""
     messages: defaultdict[int, dict[str, Any]] = defaultdict(dict)
     field_in = re.compile(_MESSAGE_FIELD).fullmatch

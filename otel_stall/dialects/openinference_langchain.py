@@ -3,7 +3,7 @@
 from otel_stall.dialects.base import Attributes, Hints, Role, ToolUse
 from otel_stall.dialects.langgraph import graph_hints
 from otel_stall.dialects.openinference import OpenInference
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import dig, mapping, text
 
 
@@ -25,7 +25,7 @@ class OpenInferenceLangChain(OpenInference):
         agent = get("lc_agent_name") or (name if self.role(name, attributes) == "agent" else None)
         return graph_hints(agent, get("langgraph_step"), get("langgraph_checkpoint_ns"))
 
-    def use(self, span: RawSpan) -> ToolUse:
+    def use(self, span: SpanView) -> ToolUse:
         use = super().use(span)
         metadata = mapping(span.attributes.get("metadata"))
         use.call_id = text(metadata.get("lc_tool_call_id"))

@@ -2,7 +2,7 @@
 
 from otel_stall.dialects.base import Attributes, Hints, Role, ToolUse
 from otel_stall.dialects.openinference import SPAN_KIND, OpenInference, newest_messages
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import text
 
 
@@ -19,12 +19,12 @@ class OpenInferenceOpenAIAgents(OpenInference):
             return Hints(text(attributes.get("agent.name")))
         return super().hints(name, attributes)
 
-    def use(self, span: RawSpan) -> ToolUse:
+    def use(self, span: SpanView) -> ToolUse:
         use = super().use(span)
         use.generic_error = use.failed and "details are redacted" in span.status_message
         if isinstance(use.result, str) and use.result.rstrip(".") == "An error occurred while running the tool":
             use.failed = use.generic_error = True
         return use
 
-    def requests(self, span: RawSpan) -> list[ToolUse]:
+    def requests(self, span: SpanView) -> list[ToolUse]:
         return [use for message in newest_messages(span, "output") for use in message.requests]

@@ -2,7 +2,7 @@
 
 from otel_stall.dialects.base import Attributes, Hints, Role, ToolUse
 from otel_stall.dialects.openinference import OpenInference, newest_messages
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import content, mapping, text
 
 _FINAL_ANSWER = "final_answer"
@@ -18,17 +18,17 @@ class OpenInferenceSmolagents(OpenInference):
     def hints(self, name: str, attributes: Attributes) -> Hints:
         return Hints(text(name.removesuffix(".run")) if name.endswith(".run") else None)
 
-    def use(self, span: RawSpan) -> ToolUse:
+    def use(self, span: SpanView) -> ToolUse:
         use = super().use(span)
         match mapping(use.args):
             case {"args": positional, "kwargs": named}:
                 use.args = {"args": positional, "kwargs": named} if positional else named
         return use
 
-    def replies(self, span: RawSpan) -> list[ToolUse]:
+    def replies(self, span: SpanView) -> list[ToolUse]:
         return []  # earlier calls reach the model as prose
 
-    def requests(self, span: RawSpan) -> list[ToolUse]:
+    def requests(self, span: SpanView) -> list[ToolUse]:
         uses = [use for message in newest_messages(span, "output") for use in message.requests]
         # Only the whole response has the arguments.
         whole = mapping(content(span.attributes.get("output.value"), span.value_limit)).get("tool_calls")

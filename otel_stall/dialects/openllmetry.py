@@ -3,7 +3,7 @@
 from otel_stall.dialects.base import Attributes, Hints, Role, ToolUse, first_text
 from otel_stall.dialects.genai import GenAI
 from otel_stall.dialects.langgraph import graph_hints
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import content, dig, mapping, text
 from otel_stall.rule.fingerprint import UNKNOWN
 
@@ -30,7 +30,7 @@ class OpenLLMetry(GenAI):
         get = attributes.get
         return graph_hints(agent, get(_PROPERTY + "langgraph_step"), get(_PROPERTY + "langgraph_checkpoint_ns"))
 
-    def use(self, span: RawSpan) -> ToolUse:
+    def use(self, span: SpanView) -> ToolUse:
         use = super().use(span)
         use.tool = first_text(span.attributes, "gen_ai.tool.name", "traceloop.entity.name") or use.tool
         output = mapping(use.result).get("output", UNKNOWN) if "kwargs" in mapping(use.result) else use.result
@@ -41,7 +41,7 @@ class OpenLLMetry(GenAI):
         use.result = output
         return use
 
-    def payloads(self, span: RawSpan) -> tuple[object, object]:
+    def payloads(self, span: SpanView) -> tuple[object, object]:
         args, result = super().payloads(span)
         if args is UNKNOWN:
             args = content(span.attributes.get("traceloop.entity.input"), span.value_limit)
@@ -53,5 +53,5 @@ class OpenLLMetry(GenAI):
                 args = named
         return args, result
 
-    def call_id(self, span: RawSpan) -> str | None:
+    def call_id(self, span: SpanView) -> str | None:
         return first_text(span.attributes, _PROPERTY + "lc_tool_call_id", "gen_ai.tool.call.id")

@@ -3,7 +3,7 @@
 import re
 
 from otel_stall.dialects.genai import GenAI
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import content
 from otel_stall.rule.fingerprint import UNKNOWN
 
@@ -14,7 +14,7 @@ _BLOB_LEFT_OUT = r'\{(?![^{}]*"content")[^{}]*"type": ?"(?:blob|binary)"'
 class PydanticAI(GenAI):
     capture_switch = "leave include_content and include_binary_content on in InstrumentationSettings"
 
-    def payloads(self, span: RawSpan) -> tuple[object, object]:
+    def payloads(self, span: SpanView) -> tuple[object, object]:
         args, result = super().payloads(span)
         if args is UNKNOWN:
             get, limit = span.attributes.get, span.value_limit

@@ -2,7 +2,7 @@
 
 from otel_stall.dialects.base import Attributes, Role, ToolUse, event_value, unless_holding
 from otel_stall.dialects.genai import ROLES, GenAI
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import content
 from otel_stall.rule.fingerprint import UNKNOWN, parsed
 
@@ -23,12 +23,12 @@ class Strands(GenAI):
         # Attributes are set only after the span has started.
         return _ROLES.get(name.partition(" ")[0]) or super().role(name, attributes)
 
-    def use(self, span: RawSpan) -> ToolUse:
+    def use(self, span: SpanView) -> ToolUse:
         use = super().use(span)
         use.failed = use.failed or span.attributes.get("gen_ai.tool.status") == "error"
         return use
 
-    def payloads(self, span: RawSpan) -> tuple[object, object]:
+    def payloads(self, span: SpanView) -> tuple[object, object]:
         args, result = super().payloads(span)
         if args is UNKNOWN:
             args = content(event_value(span, "gen_ai.tool.message", "content"), span.value_limit)

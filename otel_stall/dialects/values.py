@@ -1,10 +1,10 @@
 """Attribute values, taken only if they are what they should be. Anyone can send a span."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from otel_stall.rule.fingerprint import UNKNOWN, parsed
+from otel_stall.rule.patterns import LazyPattern
 
 MAX_TEXT_CHARS = 1000
 """Names, ids and labels are cut here."""
@@ -13,15 +13,16 @@ NO_LIMIT = 2**62
 
 _HIDDEN = r"(?:redacted|masked|hidden|omitted|scrubbed|filtered|elided|not (?:specified|serializable|captured))"
 # The whole value is a placeholder, such as `__REDACTED__` or `[Scrubbed due to 'auth']`, perhaps in JSON.
-_REDACTED = (
+_REDACTED = LazyPattern(
     rf"""(?i)(?:\[\{{"text": ?)?"?(?:[\[<]{_HIDDEN}[^\]>]*[\]>]|[_*]+{_HIDDEN}[_*]+|redacted|\*{{3,}})"?(?:\}}\])?"""
 )
-_CUT_MARK = r"truncated\b[^\n]{0,40}[\]>)]\W{0,4}$|\.\.\. ?truncated\W{0,4}$"
+_CUT_MARK = LazyPattern(r"truncated\b[^\n]{0,40}[\]>)]\W{0,4}$|\.\.\. ?truncated\W{0,4}$")
+_HEAD, _TAIL = slice(MAX_TEXT_CHARS), slice(-60, None)
 _USUAL_LIMITS = frozenset({100, 200, 250, 255, 500, 4095, *(2**n for n in range(7, 25))})
 
 
 def text(value: object) -> str | None:
-    return value[:MAX_TEXT_CHARS] if isinstance(value, str) and value else None
+    return (value[_HEAD] or None) if isinstance(value, str) else None
 
 
 def integer(value: object) -> int | None:
@@ -58,15 +59,19 @@ def content(value: object, limit: int | None) -> object:
     if not isinstance(value, str):
         return UNKNOWN if value is None or (limit and limit != NO_LIMIT and _reaches(value, limit)) else value
     size = len(value)
-    if 0 < size < 80 and value[0] in '[<_*"rR' and re.fullmatch(_REDACTED, value):
+    if size < 80 and value[:1] in '[<_*"rR' and _REDACTED.compiled.fullmatch(value):
         return UNKNOWN
-    if limit is not None:
-        cut = size >= limit
-    else:
-        unclosed = value.startswith(('{"', '[{"', '["')) and not value.rstrip().endswith(("}", "]"))
-        cut = unclosed or size in _USUAL_LIMITS or (size > 0 and size % 1000 == 0)
-    tail = value[-60:].lower()
-    return UNKNOWN if cut or ("truncated" in tail and re.search(_CUT_MARK, tail)) else value
+    if _looks_cut(value) if limit is None else size >= limit:
+        return UNKNOWN
+    if "truncated" in value[_TAIL].lower() and _CUT_MARK.compiled.search(value[_TAIL].lower()):
+        return UNKNOWN
+    return value
+
+
+def _looks_cut(value: str) -> bool:
+    size = len(value)
+    unclosed = value.startswith(('{"', '[{"', '["')) and not value.rstrip().endswith(("}", "]"))
+    return unclosed or size in _USUAL_LIMITS or (size > 0 and size % 1000 == 0)
 
 
 def _reaches(value: object, limit: int) -> bool:

@@ -1,12 +1,13 @@
 """One call may leave several spans. This tells the copies from the one that counts."""
 
+import math
 from typing import Any
 
 from otel_stall.dialects.base import ToolUse
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.span import SpanView
 from otel_stall.live.health import process
 
-_REMEMBERED, _REMEMBERED_WITH_TWO_LIBRARIES = 4, 256
+_FORGOTTEN, _FORGOTTEN_WITH_TWO_LIBRARIES = slice(-4), slice(-256)
 """The spans of one call end in a row, but for those of calls that run beside it."""
 _MAX_TOOLS = 1000
 """A model can invent tool names without end."""
@@ -15,15 +16,25 @@ _MAX_TOOLS = 1000
 class Copies:
     """What the spans under one root know of each other."""
 
-    has_calls = False
-    guarded = False
-    """Whether a `watch` or an adapter has been at work here."""
-    _adapters: tuple[Any, ...] = ()
-    _library: str | None = None
-    _several_libraries = False
-    _tools_without_ids: frozenset[str] = frozenset()
+    __slots__ = (
+        "_adapters",
+        "_library",
+        "_recent",
+        "_several_libraries",
+        "_tools_without_ids",
+        "guarded",
+        "guarded_calls",
+        "has_calls",
+    )
 
     def __init__(self) -> None:
+        self.has_calls = False
+        self.guarded = False
+        """Whether a `watch` or an adapter has been at work here."""
+        self._adapters: tuple[Any, ...] = ()
+        self._library: str | None = None
+        self._several_libraries = False
+        self._tools_without_ids: frozenset[str] = frozenset()
         self._recent: list[tuple[str, str, str, int]] = []
         self.guarded_calls: dict[str, int] = {}
         """When a guard's latest call of each tool ended."""
@@ -48,7 +59,7 @@ class Copies:
         """While an adapter is at work, it alone counts the calls of its trace."""
         return any(span.start_time <= start_ns <= (span.end_time or start_ns) for span in self._adapters)
 
-    def is_copy(self, use: ToolUse, span: RawSpan) -> bool:
+    def is_copy(self, use: ToolUse, span: SpanView) -> bool:
         self.has_calls = True
         if self.guarded and (self.under_adapter(span.start_ns) or self.guarded_calls.get(use.tool, 0) > span.start_ns):
             return True
@@ -58,10 +69,7 @@ class Copies:
             return False
         if span.library != self._library:
             self.note_library(span.library)
-        if self._several_libraries and any(
-            call_id == use.call_id and tool == use.tool and library != span.library and end_ns >= span.start_ns
-            for call_id, tool, library, end_ns in tuple(self._recent)
-        ):
+        if self._several_libraries and self._another_library_told_of(use, span.library, span.start_ns):
             return True
         self._remember((use.call_id, use.tool, span.library, span.end_ns))
         return False
@@ -72,11 +80,17 @@ class Copies:
             return True
         if use.call_id is None:
             return False
-        known = any(one[:2] == (use.call_id, use.tool) and one[2] != library for one in tuple(self._recent))
+        known = self._another_library_told_of(use, library, -math.inf)
         if not known:
             self._remember((use.call_id, use.tool, library, 0))
         return known
 
+    def _another_library_told_of(self, use: ToolUse, library: str, since_ns: float) -> bool:
+        return any(
+            call_id == use.call_id and tool == use.tool and other != library and end_ns >= since_ns
+            for call_id, tool, other, end_ns in tuple(self._recent)
+        )
+
     def _remember(self, call: tuple[str, str, str, int]) -> None:
         self._recent.append(call)
-        del self._recent[: -_REMEMBERED_WITH_TWO_LIBRARIES if self._several_libraries else -_REMEMBERED]
+        del self._recent[_FORGOTTEN_WITH_TWO_LIBRARIES if self._several_libraries else _FORGOTTEN]

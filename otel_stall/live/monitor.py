@@ -4,19 +4,19 @@
 """
 
 from collections import OrderedDict
-from typing import Any
 
 from opentelemetry.trace import NonRecordingSpan, Span
 
-from otel_stall.dialects.base import Hints, ToolUse, error_text
+from otel_stall.dialects.base import NO_HINTS, Hints, ToolUse, error_text
 from otel_stall.dialects.calls import call_of, recovered_call
-from otel_stall.dialects.span import RawSpan
+from otel_stall.dialects.registry import dialect_of_attributes
+from otel_stall.dialects.span import SpanView
 from otel_stall.live import health
 from otel_stall.live.probes import probing
 from otel_stall.live.scope import OnStall, Scope
 from otel_stall.live.scopes import Scopes
-from otel_stall.live.spans import stamp, view_of
-from otel_stall.live.tree import Lane, Node
+from otel_stall.live.spans import stamp
+from otel_stall.live.tree import Lane, Leaf, Node
 from otel_stall.rule import names
 from otel_stall.rule.call import Call
 from otel_stall.rule.fingerprint import UNKNOWN
@@ -28,12 +28,13 @@ class Monitor:
 
     def __init__(self, policy: Policy, on_stall: OnStall | None, max_open_spans: int) -> None:
         self.policy, self.on_stall, self.max_open_spans = policy, on_stall, max_open_spans
+        self._crowded = max_open_spans // 2
         self.scopes = Scopes(policy, on_stall)
-        self.nodes: OrderedDict[int, Node] = OrderedDict()
+        self.nodes: OrderedDict[int | None, Node | Leaf] = OrderedDict()
         """By span id."""
 
-    def evict(self) -> None:
-        _, node = self.nodes.popitem(last=False)
+    def evict(self) -> Node:
+        node = self.nodes.popitem(last=False)[1].as_node()
         if node.started_in:
             node.started_in.in_flight.discard(node)
         if node.lanes and any(lane.scope for lane in node.lanes.values()):
@@ -43,10 +44,11 @@ class Monitor:
                 f"more than {self.max_open_spans:,} spans are open, so the runs that were idle longest are "
                 "forgotten; end your spans, or raise max_open_spans",
             )
+        return node
 
     def adopt(self, span: Span, scope: Scope, policy: Policy) -> None:
         """Let a guard's scope stand for its span, so that the tool spans under it are counted there."""
-        node = self.nodes.get(span.get_span_context().span_id)
+        node = self._node_of(span)
         if node is not None:
             lane = node.lane()
             lane.scope, lane.policy, lane.copies.guarded = scope, policy, True
@@ -55,7 +57,7 @@ class Monitor:
 
     def scope_under(self, span: Span) -> Scope | None:
         """The scope that code running under a span belongs to."""
-        node = self.nodes.get(span.get_span_context().span_id)
+        node = self._node_of(span)
         while node is not None:
             lane = node.lanes.get(None) if node.lanes else None
             if lane and lane.scope:
@@ -73,42 +75,39 @@ class Monitor:
         holder = parent if parent and parent.started_as == "agent" else self._holder(node)
         if holder is None:
             return
-        if role == "model":
-            hinted = dialect.hints_scopes
-            node.started_in = _lane(holder, dialect.hints(span.name, node.attributes)) if hinted else holder.lane()
-            _model_began(node, node.started_in)
+        if role == "tool":
+            tool_began(node, holder.lane())
             return
-        lane = node.started_in = holder.lane()
-        if lane.models == 0 and node.step is None:
-            lane.in_flight.add(node)
-            alone = len(lane.in_flight) == 1 and span.start_time >= lane.busy_until_ns
-            previous_turn_id = -lane.overlaps
-            if alone or not lane.overlaps:
-                lane.overlaps += 1
-            node.overlap = lane.overlaps
-            if alone and lane.scope and lane.scope.turn_id == previous_turn_id:
-                lane.scope.close_turn()
+        hinted = dialect.hints_scopes
+        node.started_in = _lane(holder, dialect.hints(span.name, node.attributes)) if hinted else holder.lane()
+        if not node.in_model:
+            model_began(node.started_in)
 
     def ending(self, node: Node, end_ns: int) -> None:
         """The span is about to end, and can still be stamped."""
-        role = node.started_as if node.started_in else node.role()
-        if node.overlap and node.started_in:
+        node.end_ns = end_ns
+        role = node.started_as
+        if node.started_in is None:
+            role = node.role()
+        elif node.overlap:
             node.started_in.in_flight.discard(node)
         if names.ORIGIN in node.attributes:  # the guard's, or one that another processor has counted
             if role == "tool" and node.attributes[names.ORIGIN] != "processor":
                 node.root_copies().note_guarded_call(node.attributes.get(names.TOOL, ""), end_ns)
         elif role == "tool":
-            self._tool_ended(node, end_ns)
+            self._tool_ended(node)
         elif role == "model":
-            self._model_ended(node, end_ns)
+            self._model_ended(node)
         elif role == "step":
-            self._step_ended(node, end_ns)
+            self._step_ended(node)
         if node.lanes or role == "agent":
             self.scopes.close(node, role)
 
-    def _tool_ended(self, node: Node, end_ns: int) -> None:
-        dialect, span = node.dialect(), view_of(node.span, node.attributes, node.library, end_ns)
-        use, hints = dialect.use(span), dialect.hints(span.name, span.attributes)
+    def _tool_ended(self, node: Node) -> None:
+        attributes = node.attributes
+        dialect = node.library_dialect or dialect_of_attributes(attributes)
+        use = dialect.use(node.read())
+        hints = dialect.hints(node.name, attributes) if dialect.hints_scopes else NO_HINTS
         lane = node.started_in
         if lane is None or hints.scope is not None or lane.holder is not node.parent:
             # Spans in between may have been given their roles since this one started.
@@ -116,25 +115,38 @@ class Monitor:
             lane = _lane(holder, hints)
         else:
             holder = lane.holder
-        if len(lane.seen) < lane.requested:
+        if lane.requested and len(lane.seen) < lane.requested:
             lane.seen.append((use.tool, use.call_id))
-        if (holder.started_as != "agent" and _is_inner_copy(node, holder, use)) or lane.copies.is_copy(use, span):
+        if holder.started_as != "agent" and _is_inner_copy(node, holder, use):
             return
-        scope = self.scopes.for_call(lane, lane.models, hints.agent)
-        if scope.probes and probing.get():  # the application's snapshot function made this call
+        if lane.copies.is_copy(use, node):
             return
-        call = _observed_call(use, span, scope) if scope.probes else call_of(use, span, scope.policy)
-        stamp(node.span, _record(scope, call, _turn_id(node, lane, hints, span)))
+        scope = self.scopes.current(lane, lane.models)
+        if scope is None:
+            scope = self.scopes.open(lane, dialect.hints(node.name, attributes).agent)
+        if scope.probes is None:
+            call = call_of(use, node, scope.policy)
+        elif probing.get():  # the application's snapshot function made this call
+            return
+        else:
+            call = _observed_call(use, node, scope)
+        if scope.run.unenforced is scope:
+            _warn_unenforced(scope)
+        turn_id = _turn_id(node, lane, hints)
+        if isinstance(attributes, dict) and attributes:
+            scope.record(call, turn_id, attributes)
+        else:
+            stamp(node.span, scope.record(call, turn_id, {}))
         if call.key is None and (use.args is UNKNOWN or use.result is UNKNOWN) and call.kind != "ignore":
             health.warn_once(
                 "blind",
                 f"detection is blind on {use.tool!r}: its span's arguments or result are missing, redacted or cut "
                 f"at the attribute length limit; {dialect.capture_switch}, or use watch() or an adapter",
             )
-        if len(self.nodes) * 2 > self.max_open_spans:
+        if len(self.nodes) > self._crowded:
             self._touch(holder)
 
-    def _model_ended(self, node: Node, end_ns: int) -> None:
+    def _model_ended(self, node: Node) -> None:
         dialect, lane = node.dialect(), node.started_in
         if lane is None:
             holder = self._holder(node)
@@ -143,13 +155,14 @@ class Monitor:
             hints = dialect.hints(node.span.name, node.attributes)
             lane = _lane(holder, hints)
             lane.agent = lane.agent or hints.agent
-            _model_began(node, lane)
+            if not node.in_model:
+                model_began(lane)
         if node.in_model or (lane.copies.guarded and lane.copies.under_adapter(node.span.start_time)):
             return
         requested = dialect.calls_requested(node.attributes)
         if lane.requested or requested:
             lane.copies.note_library(node.library)
-            span = view_of(node.span, node.attributes, node.library, end_ns)
+            span = node.read()
             if lane.requested:
                 ids = {call_id for _, call_id in lane.seen}
                 missed = [use for use in dialect.replies(span) if use.call_id not in ids]
@@ -157,18 +170,18 @@ class Monitor:
                 self._recover(lane, missed, span.start_ns - 1, lane.models - 1)
             lane.requested, lane.requests, lane.seen = requested, dialect.requests(span), []
 
-    def _step_ended(self, node: Node, end_ns: int) -> None:
+    def _step_ended(self, node: Node) -> None:
         holder = node.holder()
         lane = holder.lanes.get(None) if holder and holder.lanes else None
         if lane is None or not lane.requests:
             return
         requests, lane.requests = lane.requests, ()
-        span = view_of(node.span, node.attributes, node.library, end_ns)
+        span = node.read()
         error = error_text(span) if span.failed else UNKNOWN
         if error is not UNKNOWN:
             tools = {tool for tool, _ in lane.seen}
             missed = [ToolUse(use.tool, use.args, error, failed=True) for use in requests if use.tool not in tools]
-            self._recover(lane, missed, end_ns, lane.models)
+            self._recover(lane, missed, node.end_ns, lane.models)
             lane.seen, lane.requested = [], 0
 
     def _recover(self, lane: Lane, uses: list[ToolUse], at_ns: int, models_before: int) -> None:
@@ -176,17 +189,25 @@ class Monitor:
         # A model client's own spans may stand outside the agent whose calls they show.
         stray = lane.copies.has_calls and lane.scope is None and not lane.holder.is_agent()
         if uses and not stray and not lane.copies.guarded_calls:
-            scope = self.scopes.for_call(lane, models_before)
+            scope = self.scopes.current(lane, models_before) or self.scopes.open(lane)
             turn_id = scope.turn_id if scope.turn_is_open else object()
             for use in uses:
-                scope.emit("stall.call", _record(scope, recovered_call(use, at_ns, scope.policy), turn_id))
-        _close_turn(lane)
+                if scope.run.unenforced is scope:
+                    _warn_unenforced(scope)
+                scope.emit("stall.call", scope.record(recovered_call(use, at_ns, scope.policy), turn_id, {}))
+        if lane.scope is not None and lane.scope.origin != "adapter":
+            lane.scope.end_turn()
+
+    def _node_of(self, span: Span) -> Node | None:
+        found = self.nodes.get(span.get_span_context().span_id)
+        return found.as_node() if found else None
 
     def _holder(self, node: Node) -> Node | None:
         if node.parent is None and node.span.parent is not None:
             # The parent is in another process, or has ended. Its children still share a scope.
             context = node.span.parent
-            node.parent = self.nodes.setdefault(context.span_id, Node(NonRecordingSpan(context), {}, None, "", None))
+            absent = Node(NonRecordingSpan(context), {}, None, "", wrapped=False)
+            node.parent = self.nodes.setdefault(context.span_id, absent).as_node()
         return node.holder()
 
     def _touch(self, node: Node | None) -> None:
@@ -212,10 +233,10 @@ def _is_inner_copy(node: Node, holder: Node, use: ToolUse) -> bool:
     """Whether a tool span lies inside another of the same call, as an MCP server's does inside the agent's."""
     if holder is node or holder.role() != "tool":
         return False
-    return holder.dialect().use(view_of(holder.span, holder.attributes, holder.library, 0)).tool.endswith(use.tool)
+    return holder.dialect().use(holder.read()).tool.endswith(use.tool)
 
 
-def _observed_call(use: ToolUse, span: RawSpan, scope: Scope) -> Call:
+def _observed_call(use: ToolUse, span: SpanView, scope: Scope) -> Call:
     assert scope.probes is not None
     observed, wrote = scope.probes.observe(), None
     if observed.writes is not None and scope.writes_seen is not None:
@@ -224,7 +245,7 @@ def _observed_call(use: ToolUse, span: RawSpan, scope: Scope) -> Call:
     return call_of(use, span, scope.policy, state_fp, wrote, observed.pending)
 
 
-def _turn_id(node: Node, lane: Lane, hints: Hints, span: RawSpan) -> object:
+def _turn_id(node: Node, lane: Lane, hints: Hints) -> object:
     """The framework's hint, else a step's span, else the model call before, else (below zero) the overlap."""
     if hints.turn is not None:
         return "hint", hints.turn
@@ -232,33 +253,42 @@ def _turn_id(node: Node, lane: Lane, hints: Hints, span: RawSpan) -> object:
         return node.step
     if lane.models:
         return "model", lane.models
-    if not node.overlap and span.start_ns >= lane.busy_until_ns:
+    if not node.overlap and node.start_ns >= lane.busy_until_ns:
         lane.overlaps += 1
-    if span.end_ns > lane.busy_until_ns:
-        lane.busy_until_ns = span.end_ns
+    if node.end_ns > lane.busy_until_ns:
+        lane.busy_until_ns = node.end_ns
     return -(node.overlap or lane.overlaps)
 
 
-def _record(scope: Scope, call: Call, turn_id: object) -> dict[str, Any]:
-    if scope.run.unenforced is scope and not scope.halted and scope.on_stall is None:
+def _warn_unenforced(scope: Scope) -> None:
+    if not scope.halted and scope.on_stall is None:
         health.warn_once(
             "unenforced",
             f"{scope.agent or 'an agent'} has stalled and goes on, since a processor cannot stop it; add its "
             'framework\'s adapter, call otel_stall.check() between turns, or set mode="observe"',
         )
-    return scope.record(call, turn_id)
 
 
-def _model_began(node: Node, lane: Lane) -> None:
-    if node.in_model:
+def tool_began(node: Node, lane: Lane) -> None:
+    node.started_as, node.started_in = "tool", lane
+    if lane.models or node.step is not None:
         return
+    lane.in_flight.add(node)
+    if len(lane.in_flight) != 1 or node.span.start_time < lane.busy_until_ns:
+        node.overlap = lane.overlaps = lane.overlaps or 1
+        return
+    previous = lane.overlaps
+    node.overlap = lane.overlaps = previous + 1
+    if lane.scope is not None and lane.scope.turn_id == -previous:
+        lane.scope.end_turn()
+
+
+def model_began(lane: Lane) -> None:
     lane.models += 1
     # If the model asked for more calls than left spans, this span's input is about to tell of the rest.
-    if len(lane.seen) >= lane.requested:
+    if lane.requested:
+        if len(lane.seen) < lane.requested:
+            return
         lane.requested = 0
-        _close_turn(lane)
-
-
-def _close_turn(lane: Lane) -> None:
-    if lane.scope and lane.scope.origin != "adapter":
-        lane.scope.close_turn()
+    if lane.scope is not None and lane.scope.origin != "adapter":
+        lane.scope.end_turn()

@@ -1,9 +1,9 @@
 """The span processor: finds stalls in the spans that an application already emits."""
 
-import functools
 import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -11,16 +11,20 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from otel_stall.config import load_policy
-from otel_stall.dialects.registry import MARKERS, dialect_of_library
+from otel_stall.dialects.genai import OPERATION
+from otel_stall.dialects.registry import dialect_of_library, is_unmarked, standard_role
 from otel_stall.live import health, metrics
-from otel_stall.live.monitor import Monitor
+from otel_stall.live.monitor import Monitor, model_began, tool_began
 from otel_stall.live.probes import refuse_async
 from otel_stall.live.report import Report
 from otel_stall.live.sampler import warn_if_dropping
 from otel_stall.live.scope import Scope
-from otel_stall.live.spans import identity_of, processors_of, sampler_of, tracer_beside
-from otel_stall.live.tree import Node
+from otel_stall.live.spans import hook_serves, id_of, identity_of, processors_of, sampler_of, tracer_beside
+from otel_stall.live.tree import Leaf, Node
 from otel_stall.rule.policy import Policy
+
+_MAX_LIBRARIES = 512
+_NOT_MET = object()
 
 _monitors: weakref.WeakValueDictionary[int, Monitor] = weakref.WeakValueDictionary()
 
@@ -45,41 +49,129 @@ class StallSpanProcessor(SpanProcessor):
             raise TypeError("policy must be a Policy; to read one from a file, use load_policy(path)")
         refuse_async("on_stall", on_stall)
         self._monitor = _monitors[id(self)] = Monitor(policy or load_policy(), on_stall, max_open_spans)
+        self._nodes, self._max_open_spans = self._monitor.nodes, max_open_spans
+        # What holds for a provider's processors, or for a library, is worked out once and not for each span.
+        self._hooked_among: object = _NOT_MET
+        self._wrapped_among: object = _NOT_MET
+        self._plain_libraries: set[str] = set()
         metrics.publish(meter_provider)
         warn_if_dropping(getattr(trace.get_tracer_provider(), "sampler", None))
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        # Every span of the application comes this way, so the usual ones take a shortcut past `_start`.
         try:
-            monitor = self._monitor
-            if monitor.scopes.tracer is None:
-                monitor.scopes.tracer = tracer_beside(span)
-                warn_if_dropping(sampler_of(span))
-            span_id, parent_id, library, attributes = identity_of(span)
-            nodes, dialect = monitor.nodes, dialect_of_library(library)
-            above = nodes.get(parent_id) if parent_id else None
-            node = nodes[span_id] = Node(span, attributes, above, library, dialect, span.end)
-            # No hook of the SDK can write to an ending span in every version, but this can.
-            span.end = functools.partial(self._end, span_id, node)  # type: ignore[method-assign]
-            while len(nodes) > monitor.max_open_spans:
-                monitor.evict()
-            if dialect is not None or not MARKERS.isdisjoint(attributes):
-                monitor.started(node)
+            span_id, parent_id, library, attributes, processors = identity_of(span)
+            wrapped = processors is not self._hooked_among
+            if wrapped and processors is not self._wrapped_among:
+                self._meet(span, processors)
+            nodes = self._nodes
+            above = nodes.get(parent_id)
+            parent = above.as_node() if above is not None else None
+            if (
+                parent is None
+                or library not in self._plain_libraries
+                or span_id in nodes
+                or len(nodes) >= self._max_open_spans
+            ):
+                role = lane = None
+            elif OPERATION in attributes:
+                lane = parent.agent_lane
+                role = None if lane is None else standard_role(attributes)
+            else:
+                role, lane = "other" if is_unmarked(attributes) else None, None
+
+            if role is None:
+                self._start(span_id, Node(span, attributes, parent, library, wrapped))
+            elif role == "tool" and lane is not None:
+                node = nodes[span_id] = Node(span, attributes, parent, library, wrapped)
+                if wrapped:
+                    self._wrap_end(span_id, node)
+                tool_began(node, lane)
+            else:
+                leaf = Leaf()
+                leaf.span, leaf.attributes = span, attributes
+                leaf.parent, leaf.library = parent, library
+                leaf.wrapped, leaf.lane, leaf.node = wrapped, lane, None
+                nodes[span_id] = leaf
+                if wrapped:
+                    self._wrap_end(span_id, leaf)
+                if lane is not None:
+                    model_began(lane)
         except Exception as error:
             health.bug("processor", error)
 
-    def _end(self, span_id: int, node: Node, end_time: int | None = None) -> None:
-        monitor, end = self._monitor, node.end
+    def _on_ending(self, span: Span) -> None:
+        """The SDK calls this from 1.40 on, which is cheaper than a wrapped `end`."""
         try:
-            node.span.end = _ended  # else span and wrapper would keep each other alive
-            is_open = monitor.nodes.pop(span_id, None) is not None or node.span.is_recording()
-            if is_open and (node.lanes or node.library_dialect or not MARKERS.isdisjoint(node.attributes)):
+            span_id = id_of(span)
+            node = self._nodes.get(span_id)
+            if node is None or node.span is not span:
+                return
+            self._nodes.pop(span_id, None)
+            if node.end_matters():
+                self._monitor.ending(node.as_node(), span.end_time)
+        except Exception as error:
+            health.bug("processor", error)
+
+    def _meet(self, span: Span, processors: object) -> None:
+        scopes = self._monitor.scopes
+        if scopes.tracer is None:
+            scopes.tracer = tracer_beside(span)
+            warn_if_dropping(sampler_of(span))
+        if processors is not None and hook_serves(span, self):
+            self._hooked_among = processors
+        else:
+            self._wrapped_among = processors
+
+    def _start(self, span_id: int, node: Node) -> None:
+        if node.wrapped:
+            self._wrap_end(span_id, node)
+        nodes = self._nodes
+        # The hook cannot find a span that has lost its place in `nodes`, but its end still counts.
+        if (namesake := nodes.get(span_id)) is not None:
+            self._unhook(namesake.as_node())
+            self._unhook(node)
+        nodes[span_id] = node
+        while len(nodes) > self._max_open_spans:
+            self._unhook(self._monitor.evict())
+
+        if node.library not in self._plain_libraries:
+            node.library_dialect = dialect_of_library(node.library)
+            if node.library_dialect is None and len(self._plain_libraries) < _MAX_LIBRARIES:
+                self._plain_libraries.add(node.library)
+        if node.library_dialect is not None or OPERATION in node.attributes or not is_unmarked(node.attributes):
+            self._monitor.started(node)
+        # In the hook a span is closed to `set_attribute`, which `on_stall` may call as the span's scope ends,
+        # and which `stamp` needs for a span with no attributes.
+        role = node.started_as
+        if role == "agent" or (role != "model" and node.parent is None) or not node.attributes:
+            self._unhook(node)
+
+    def _unhook(self, node: Node) -> None:
+        if not node.wrapped and node.span.is_recording():
+            node.wrapped = True
+            self._wrap_end(id_of(node.span), node)
+
+    def _wrap_end(self, span_id: int, node: Node | Leaf) -> None:
+        # No hook of the SDK can write to an ending span in every version, but this can.
+        node.span.end = partial(self._end, span_id, node, node.span.end)
+
+    def _end(
+        self, span_id: int, node: Node | Leaf, end: Callable[[int | None], None], end_time: int | None = None
+    ) -> None:
+        try:
+            span = node.span
+            span.end = _ended  # else span and wrapper would keep each other alive
+            found = self._nodes.pop(span_id, None)
+            if found is not node and found is not None:
+                self._unhook(found.as_node())
+            if (found is not None or span.is_recording()) and node.end_matters():
                 end_time = time.time_ns() if end_time is None else end_time
-                monitor.ending(node, end_time)
+                self._monitor.ending(node.as_node(), end_time)
         except Exception as error:
             health.bug("processor", error)
         finally:
-            if end is not None:
-                end(end_time)
+            end(end_time)
 
     def shutdown(self) -> None:
         warn_if_dropping(getattr(trace.get_tracer_provider(), "sampler", None))

@@ -27,11 +27,12 @@ from otel_stall.rule.reasons import Reason
 from otel_stall.rule.tracker import Tracker, Verdict
 
 MAX_TRACES = 16
+_OLD_TRACES = slice(-MAX_TRACES)
 MAX_TURN_CALLS = 1000
 """Calls that overlap without end would make one endless turn, so a turn closes here at the latest."""
 
 OnStall = Callable[[Report], object]
-_CALLS, _BLIND_CALLS = (health.CALLS, ""), (health.BLIND_CALLS, "")
+_CALLS = health.CALLS, ""
 
 
 def _new_key() -> int:
@@ -65,6 +66,7 @@ class Scope:
         "_stamps",
         "_traces",
         "_tracker",
+        "_turn_ended",
         "agent",
         "ending",
         "haltable",
@@ -116,6 +118,7 @@ class Scope:
         self.key, self._pid, self._seq = key, process.pid, 0
         self.turn_id: object = None
         self._closed_turn_id: object = None
+        self._turn_ended = False
         self._tracker = Tracker(self.policy.window)
         policy = self.policy
         stamps = {
@@ -137,7 +140,7 @@ class Scope:
 
     @property
     def turn_is_open(self) -> bool:
-        return bool(self._tracker.calls)
+        return bool(self._tracker.calls) and not self._turn_ended
 
     @property
     def must_halt(self) -> bool:
@@ -146,40 +149,45 @@ class Scope:
     def stamps(self, role: str) -> dict[str, Any]:
         return {**self._stamps, names.ROLE: role}
 
-    def record(self, call: Call, turn_id: object) -> dict[str, Any]:
-        """Count a finished call, and return its span's stamps. A new `turn_id` closes the turn before."""
-        tracker = self._tracker
+    def record(self, call: Call, turn_id: object, stamps: dict[str, Any]) -> dict[str, Any]:
+        """Count a finished call, and add its span's stamps to `stamps`. A new `turn_id` closes the turn before."""
         if self._pid != process.pid:  # parent and child would number different calls alike
             self._start_counting(_new_key())
-            tracker = self._tracker
-        counted = call.kind != "ignore"
-        stalled = None
-        stamps = self._stamps.copy()
+        tracker, stalled = self._tracker, None
+        stamps |= self._stamps
         with process.lock:
-            if counted and tracker.calls and (turn_id != self.turn_id or len(tracker.calls) >= MAX_TURN_CALLS):
-                stalled = self._close()
-            if counted and turn_id == self._closed_turn_id:
-                # The turn was closed early. Its late calls are no retries: the model had seen no result.
-                counted = not tracker.was_in_last_turn(call)
+            if call.kind != "ignore":
+                if tracker.calls and (
+                    self._turn_ended or turn_id != self.turn_id or len(tracker.calls) >= MAX_TURN_CALLS
+                ):
+                    stalled = self._close()
+                self._turn_ended = False
+                # Of a turn that was closed early, the late calls are no retries: the model had seen no result.
+                if turn_id != self._closed_turn_id or not tracker.was_in_last_turn(call):
+                    self.turn_id = turn_id
+                    stamps[names.TURN] = tracker.turns + 1
+                    stamps[names.SEQ] = self._seq = self._seq + 1
+                    stamps[names.COUNT] = tracker.add(call).stalls
+                    if call.key is None and not call.only_sleeps:
+                        health.count(health.BLIND_CALLS)
             self.steps += 1
             self._clock_ns = call.end_ns
             self._traces.append((call.call_fp, call.state_fp, call.wrote))
-            del self._traces[:-MAX_TRACES]
+            del self._traces[_OLD_TRACES]
             process.counts[_CALLS] += 1
-            if counted:
-                self.turn_id = turn_id
-                self._seq += 1
-                stamps[names.TURN] = tracker.turns + 1
-                stamps[names.SEQ] = self._seq
-                stamps[names.COUNT] = tracker.add(call).stalls
-                if call.key is None and not call.only_sleeps:
-                    process.counts[_BLIND_CALLS] += 1
         if stalled:
             self._announce(stalled, enforced=False)
         if call.problem:
             health.fault("fingerprint", f"{call.problem}, so the call is blind")
         add_call_stamps(stamps, call)
         return stamps
+
+    def end_turn(self) -> None:
+        """As `close_turn`. If nobody could tell, that is left to the next call, which takes the lock anyway."""
+        if self._tracker.closes_unseen():
+            self._turn_ended = True
+        else:
+            self.close_turn()
 
     def close_turn(self, enforced: bool = False) -> None:
         """Make the open turn's count final. `enforced` says that the caller will stop a run that must halt."""

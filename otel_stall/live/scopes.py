@@ -22,20 +22,20 @@ class Scopes:
     def __init__(self, policy: Policy, on_stall: OnStall | None) -> None:
         self.policy, self.on_stall = policy, on_stall
 
-    def for_call(self, lane: Lane, models_before: int, agent: str | None = None) -> Scope:
-        """The scope of a call that comes after so many of its lane's model calls.
+    def current(self, lane: Lane, models_before: int) -> Scope | None:
+        """The scope of a call that comes after so many of its lane's model calls, or `None` if one must be opened.
 
         Under a root that is no agent, nothing marks a user's messages. But a model call that led to no tool call was
         an answer, so what follows it starts afresh.
         """
-        scope = lane.scope
-        answered = models_before > lane.models_at_last_call + 1
-        lane.models_at_last_call = models_before
-        if scope and answered and _is_plain_root(lane):
-            if lane.first_scope:
-                _end_without_span(scope)
-            lane.first_scope, lane.scope, scope = lane.first_scope or scope, None, None
-        return scope or self.open(lane, agent)
+        if models_before != lane.models_at_last_call:
+            answered = models_before > lane.models_at_last_call + 1
+            lane.models_at_last_call = models_before
+            if answered and (scope := lane.scope) and _is_plain_root(lane):
+                if lane.first_scope:
+                    _end_without_span(scope)
+                lane.first_scope, lane.scope = lane.first_scope or scope, None
+        return lane.scope
 
     def open(self, lane: Lane, agent: str | None = None) -> Scope:
         holder = lane.holder
@@ -66,7 +66,7 @@ class Scopes:
         """End the scopes of a span that is about to end."""
         if role == "agent" and not node.root_copies().guarded and not node.lane().scope and not node.agent_above():
             self.open(node.lane())  # a run without calls must record its policy too, or tuning would be biased
-        lanes, node.lanes = node.lanes or {}, None
+        lanes, node.lanes, node.agent_lane = node.lanes or {}, None, None
         for hint, lane in list(lanes.items()):
             if lane.first_scope and lane.scope:
                 _end_without_span(lane.scope)

@@ -209,7 +209,7 @@ class Session:
             health.warn_once(
                 "blind", f"the call of {call.tool!r} is blind; set call.result, or give watch() a state= function"
             )
-        self._end_span(opened.span, scope.record(call, self._turn), error, failed, end_ns)
+        self._end_span(opened.span, scope.record(call, self._turn, {}), error, failed, end_ns)
 
     async def observe_async(self) -> Observed:
         return await self.scope.probes.observe_async() if self.scope.probes else NOTHING_OBSERVED

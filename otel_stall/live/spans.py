@@ -1,13 +1,12 @@
 """Every use of the SDK's private parts, each with a public way to fall back on."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanProcessor, SynchronousMultiSpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 from opentelemetry.trace import Span, StatusCode, Tracer, get_tracer
 
-from otel_stall.dialects.span import RawSpan
 from otel_stall.dialects.values import NO_LIMIT
 
 LIBRARY = "otel_stall"
@@ -23,36 +22,59 @@ def attributes_of(span: Any) -> Mapping[str, Any]:
     return attributes
 
 
-def identity_of(span: Any) -> tuple[int, int | None, str, Mapping[str, Any]]:
-    """A starting span's id, its parent's id, its library and its attributes. Every span pays for this."""
+def identity_of(span: Any) -> tuple[int, int | None, str, Mapping[str, Any], object]:
+    """A starting span's id, its parent's id, its library, its attributes and its processors. Every span pays."""
     try:
         parent = span._parent
-        return span._context[1], parent and parent[1], span._instrumentation_scope._name, span._attributes._dict
+        return (
+            span._context[1],
+            None if parent is None else parent[1],
+            span._instrumentation_scope._name,
+            span._attributes._dict,
+            span._span_processor._span_processors,
+        )
     except (AttributeError, TypeError):
         parent, library = span.parent, span.instrumentation_scope
-        return span.context.span_id, parent and parent.span_id, library.name if library else "", attributes_of(span)
+        return id_of(span), parent and parent.span_id, library.name if library else "", attributes_of(span), None
 
 
-class _Events:
-    """A span's events, read only if a dialect asks."""
-
-    __slots__ = ("_span",)
-
-    def __init__(self, span: Any) -> None:
-        self._span = span
-
-    def __iter__(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
-        return ((event.name, event.attributes or {}) for event in self._span.events)
+def id_of(span: Any) -> int:
+    try:
+        return span._context[1]  # type: ignore[no-any-return]
+    except (AttributeError, TypeError):
+        return span.context.span_id  # type: ignore[no-any-return]
 
 
-def view_of(span: Any, attributes: Mapping[str, Any], library: str, end_ns: int) -> RawSpan:
-    """An open span for a dialect to read: like `from_sdk`, but with no ids, no resource and nothing copied."""
-    status = span.status
-    failed = status.status_code is _ERROR
-    message = (status.description or "") if failed else ""
-    limit = getattr(getattr(span, "_attributes", None), "max_value_len", None) or NO_LIMIT
-    name, events = span.name, _Events(span)
-    return RawSpan(0, 0, None, name, span.start_time, end_ns, attributes, events, failed, message, library, {}, limit)
+class OpenSpan:
+    """A span that has started. Once it has been `read` and given an `end_ns`, it is a `SpanView` for dialects."""
+
+    __slots__ = ("attributes", "end_ns", "failed", "library", "name", "span", "start_ns", "value_limit")
+
+    span: Any
+    attributes: Mapping[str, Any]
+    library: str
+    end_ns: int
+
+    def read(self) -> Self:
+        """Take in what may have changed since the span started."""
+        span = self.span
+        try:
+            self.name: str = span._name
+            self.start_ns: int = span._start_time
+            self.failed: bool = span._status._status_code is _ERROR
+            self.value_limit: int | None = span._attributes.max_value_len or NO_LIMIT
+        except AttributeError:
+            self.name, self.start_ns, self.failed = span.name, span.start_time, span.status.status_code is _ERROR
+            self.value_limit = getattr(getattr(span, "_attributes", None), "max_value_len", None) or NO_LIMIT
+        return self
+
+    @property
+    def events(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        return ((event.name, event.attributes or {}) for event in self.span.events)
+
+    @property
+    def status_message(self) -> str:
+        return (self.span.status.description or "") if self.failed else ""
 
 
 def stamp(span: Span, stamps: dict[str, Any]) -> None:
@@ -81,6 +103,23 @@ def processors_of(provider: object) -> tuple[object, ...] | None:
     """A provider's span processors, or `None` if it is not the SDK's."""
     processors = getattr(getattr(provider, "_active_span_processor", None), "_span_processors", None)
     return None if processors is None else tuple(processors)
+
+
+def hook_serves(span: Any, ours: SpanProcessor) -> bool:
+    """Whether the SDK's `_on_ending` hook will show our processor this span just as the application left it.
+
+    A processor that wraps ours may not pass the hook on, and one that comes before ours may change the span there.
+    Of two like ours the later must count, and the hook goes to the earlier first.
+    """
+    processors = getattr(span, "_span_processor", None)
+    if not hasattr(SpanProcessor, "_on_ending") or type(processors) is not SynchronousMultiSpanProcessor:
+        return False
+    others = [one for one in getattr(processors, "_span_processors", ()) if not _only_exports(one)]
+    return bool(others) and others[0] is ours and not any(isinstance(one, type(ours)) for one in others[1:])
+
+
+def _only_exports(processor: object) -> bool:
+    return type(processor).__module__.startswith("opentelemetry.sdk.trace.export")
 
 
 def sampler_of(span: object) -> object:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from otel_stall.dialects.base import Dialect, Role, ToolUse
-from otel_stall.dialects.registry import MARKERS, dialect_of_attributes
+from otel_stall.dialects.genai import OPERATION, OUTPUT
+from otel_stall.dialects.openinference import SPAN_KIND
+from otel_stall.dialects.registry import dialect_of_attributes, is_unmarked
 from otel_stall.live.copies import Copies
 from otel_stall.live.health import process
 from otel_stall.live.scope import Scope
+from otel_stall.live.spans import OpenSpan
 from otel_stall.rule.policy import Policy
 
 MAX_DEPTH = 32
@@ -19,68 +22,102 @@ MAX_DEPTH = 32
 class Lane:
     """The spans of one scope as they come and go, and what they have shown of its current turn."""
 
-    scope: Scope | None = None
-    """Made with the first call."""
-    policy: Policy | None = None
-    """Set for a guard's scope: its policy, which then holds for everything inside it."""
-    agent: str | None = None
-    """As a model call named it, for an agent whose own span has no attributes yet."""
-    first_scope: Scope | None = None
-    """The scope that the holder's span stands for, once a later message has got a new one."""
-    models = 0
-    models_at_last_call = 0
-    overlaps = 0
-    """How many groups of overlapping calls there have been."""
-    busy_until_ns = 0
-    requested = 0
-    """How many calls the model last asked for."""
-    requests: Sequence[ToolUse] = ()
+    __slots__ = (
+        "agent",
+        "busy_until_ns",
+        "copies",
+        "first_scope",
+        "holder",
+        "in_flight",
+        "models",
+        "models_at_last_call",
+        "overlaps",
+        "policy",
+        "requested",
+        "requests",
+        "scope",
+        "seen",
+    )
 
     def __init__(self, holder: Node) -> None:
         self.holder = holder
         self.copies = holder.root_copies()
+        self.scope: Scope | None = None
+        """Made with the first call."""
+        self.policy: Policy | None = None
+        """Set for a guard's scope: its policy, which then holds for everything inside it."""
+        self.agent: str | None = None
+        """As a model call named it, for an agent whose own span has no attributes yet."""
+        self.first_scope: Scope | None = None
+        """The scope that the holder's span stands for, once a later message has got a new one."""
+        self.models = self.models_at_last_call = 0
+        self.overlaps = 0
+        """How many groups of overlapping calls there have been."""
+        self.busy_until_ns = 0
         self.in_flight: set[Node] = set()
+        self.requested = 0
+        """How many calls the model last asked for."""
+        self.requests: Sequence[ToolUse] = ()
         self.seen: list[tuple[str, str | None]] = []
         """The tool and id of each call since the model last asked for any."""
 
 
-class Node:
-    """An open span. Most have nothing to do with agents, and pay only for what `__init__` sets."""
+class Node(OpenSpan):
+    """An open span and its place."""
 
-    lanes: dict[str | None, Lane] | None = None
-    """The scopes that end with this span: its own under `None`, and those that a hint tells apart."""
-    started_as: Role = "other"
-    started_in: Lane | None = None
-    """The lane of a tool or a model call that was known for one from its start."""
-    step: Node | None = None
-    in_model = False
-    """Whether it lies inside a model call's span, as a model client's does inside the framework's."""
-    overlap = 0
-    presumed_agent = False
-    copies: Copies | None = None
+    __slots__ = (
+        "agent_lane",
+        "copies",
+        "in_model",
+        "lanes",
+        "library_dialect",
+        "overlap",
+        "parent",
+        "presumed_agent",
+        "started_as",
+        "started_in",
+        "step",
+        "wrapped",
+    )
 
     def __init__(
-        self,
-        span: Any,
-        attributes: Mapping[str, Any],
-        parent: Node | None,
-        library: str,
-        library_dialect: Dialect | None,
-        end: Callable[[int | None], None] | None = None,
+        self, span: Any, attributes: Mapping[str, Any], parent: Node | None, library: str, wrapped: bool
     ) -> None:
         self.span = span
         self.attributes = attributes
         self.parent = parent
         self.library = library
-        self.library_dialect = library_dialect
-        self.end = end
+        self.wrapped = wrapped
+        """Whether the processor learns of the span's end by wrapping `end`, and not through the SDK's hook."""
+        self.library_dialect: Dialect | None = None
+        self.lanes: dict[str | None, Lane] | None = None
+        """The scopes that end with this span: its own under `None`, and those that a hint tells apart."""
+        self.agent_lane: Lane | None = None
+        """Its own lane, if it started as an agent."""
+        self.started_as: Role = "other"
+        self.started_in: Lane | None = None
+        """The lane of a tool or a model call that was known for one from its start."""
+        self.step: Node | None = None
+        self.in_model = False
+        """Whether it lies inside a model call's span, as a model client's does inside the framework's."""
+        self.overlap = 0
+        self.presumed_agent = False
+        self.copies: Copies | None = None
+
+    def as_node(self) -> Node:
+        return self
+
+    def end_matters(self) -> bool:
+        """Whether there may be anything to do as the span ends."""
+        attributes = self.attributes
+        return OPERATION in attributes or bool(self.lanes or self.library_dialect or not is_unmarked(attributes))
 
     def dialect(self) -> Dialect:
         return self.library_dialect or dialect_of_attributes(self.attributes)
 
     def role(self) -> Role:
         """What the span is, going by the attributes that it has by now."""
-        if self.started_as != "other" or (self.library_dialect is None and MARKERS.isdisjoint(self.attributes)):
+        if self.started_as != "other" or (self.library_dialect is None and is_unmarked(self.attributes)):
             return self.started_as
         return self.dialect().role(self.span.name, self.attributes)
 
@@ -119,7 +156,10 @@ class Node:
             return self.lanes[hint]
         with process.lock:
             self.lanes = self.lanes or {}
-            return self.lanes.setdefault(hint, Lane(self))
+            lane = self.lanes.setdefault(hint, Lane(self))
+            if hint is None and self.started_as == "agent":
+                self.agent_lane = lane
+            return lane
 
     def root_copies(self) -> Copies:
         node = self
@@ -128,3 +168,40 @@ class Node:
         with process.lock:
             self.copies = node.copies = node.copies or Copies()
             return self.copies
+
+
+class Leaf:
+    """Stands in for the `Node` of a span that will likely end as it is: with no children, and with nothing to count.
+
+    That is a span that has nothing to do with agents, or a model call that has been counted in its `lane`.
+    Whoever makes one sets its fields: most spans get one, and an `__init__` would add a tenth to their cost.
+    """
+
+    __slots__ = ("attributes", "lane", "library", "node", "parent", "span", "wrapped")
+
+    span: Any
+    attributes: Mapping[str, Any]
+    parent: Node | None
+    library: str
+    wrapped: bool
+    lane: Lane | None
+    node: Node | None
+
+    def as_node(self) -> Node:
+        if self.node is None:
+            node = Node(self.span, self.attributes, self.parent, self.library, self.wrapped)
+            if self.lane is not None:
+                node.started_as, node.started_in = "model", self.lane
+            with process.lock:
+                self.node = self.node or node
+        return self.node
+
+    def end_matters(self) -> bool:
+        if self.node is not None:
+            return self.node.end_matters()
+        if self.lane is None:
+            return not is_unmarked(self.attributes)
+        # The calls that a model asks for, or asked for last time, may have to be recovered.
+        if self.lane.requested or OUTPUT in self.attributes or SPAN_KIND in self.attributes:
+            return self.as_node().end_matters()
+        return False

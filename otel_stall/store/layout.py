@@ -17,12 +17,14 @@ from otel_stall.store.schema import SPANS
 ORDER = [("trace_key", "ascending"), ("start_ns", "ascending"), ("span_id", "ascending"), ("ingested_ns", "descending")]
 MERGED_FILE = re.compile(r"[-/]merged[0-9a-f]{32}\.parquet$")
 """The name of a file that is laid out so, and holds no span twice."""
+WRITE_OPTIONS = {**SPAN_WRITE_OPTIONS, "write_page_index": True}
+"""With an index of pages, a query for a range of traces need not read the whole row groups at its ends."""
 _MAX_HELD_BYTES = 96 << 20
 
 
 def write_by_role(tables: Iterable[pa.Table], sink: IO[bytes]) -> None:
     """Write rows that come in `ORDER`."""
-    with pq.ParquetWriter(sink, SPANS, **SPAN_WRITE_OPTIONS) as writer:
+    with pq.ParquetWriter(sink, SPANS, **WRITE_OPTIONS) as writer:
         for group in _row_groups(tables):
             writer.write_table(group, row_group_size=ROW_GROUP_ROWS)
             del group  # or it would live on beside the next

@@ -38,6 +38,7 @@ def supply(session: Session, store: Store, batch: Batch, max_stalls: int | None)
         session.execute(f"CREATE TEMP TABLE copied AS {spans(batch.copied)} SEMI JOIN batch USING (trace_key) {within}")
         sources.append("SELECT * FROM copied")
     session.execute(f"CREATE TEMP VIEW stored_spans AS {' UNION ALL '.join(sources)}")
+    session.execute("SET SESSION parquet_metadata_cache = true")  # those in place are read a dozen times
     if batch.in_place and (unmerged := batch.unmerged()) is not None:
         condition = f"SEMI JOIN ({spans(unmerged)}) AS unmerged USING (trace_key)" if unmerged else "WHERE false"
         session.narrow("arrivals", condition)

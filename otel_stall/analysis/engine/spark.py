@@ -18,7 +18,8 @@ from otel_stall.analysis.engine.listing import extent_query, traces_query
 from otel_stall.analysis.engine.selection import Selection
 from otel_stall.analysis.engine.spark_sql import translated
 from otel_stall.store import ledger
-from otel_stall.store.folder import ROW_GROUP_ROWS, SPAN_WRITE_OPTIONS, TEMPORARY_SUFFIX, Store
+from otel_stall.store.folder import ROW_GROUP_ROWS, TEMPORARY_SUFFIX, Store
+from otel_stall.store.layout import WRITE_OPTIONS
 from otel_stall.store.schema import OUTCOMES, SPANS
 
 
@@ -120,7 +121,7 @@ def merge_files(spark: SparkSession, store: Store, paths: Sequence[str], sink: I
 
         if is_local:
             filesystem.create_dir(staged.rpartition("/")[0])
-        with pyarrow.parquet.ParquetWriter(staged, SPANS, filesystem, **SPAN_WRITE_OPTIONS) as writer:
+        with pyarrow.parquet.ParquetWriter(staged, SPANS, filesystem, **WRITE_OPTIONS) as writer:
             group = SPANS.empty_table()
             for batch in batches:
                 group = pa.concat_tables([group, pa.table(batch).cast(SPANS)])

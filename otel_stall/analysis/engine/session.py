@@ -21,6 +21,8 @@ _LEAST_MEMORY_MB = 1000
 _MEMORY_PER_THREAD_MB = 250
 _WRONG_OPTIMIZERS = "statistics_propagation"
 """DuckDB 2.0.1 takes a LEFT JOIN with an empty, twice-read CTE to give no rows, and drops filters."""
+_JOIN_OPTIMIZERS = ("join_order", "build_side_probe_side", "top_n_window_elimination")
+"""In DuckDB 1.5 the last fails without the first."""
 _NUMBERS = itertools.count()
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -78,7 +80,8 @@ class Session:
 
         The planner guesses a scan's size from its first file, and may otherwise keep all the spans in memory.
         """
-        self._disable(f"{_WRONG_OPTIMIZERS},join_order,build_side_probe_side")
+        known = {name for (name,) in self.rows("SELECT name FROM duckdb_optimizers()")}
+        self._disable(",".join([_WRONG_OPTIMIZERS, *known.intersection(_JOIN_OPTIMIZERS)]))
         try:
             yield
         finally:

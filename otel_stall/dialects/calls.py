@@ -8,7 +8,8 @@ from otel_stall.rule import names
 from otel_stall.rule.call import NO_SNAPSHOT, Call, begin_call, finish_call
 from otel_stall.rule.policy import Policy, for_tool
 
-_OWN = frozenset({names.CALL_FP, names.STATE_FP, names.RESULT_FP, names.WROTE, names.PENDING, names.KIND})
+OWN_STAMPS = frozenset({names.CALL_FP, names.STATE_FP, names.RESULT_FP, names.WROTE, names.PENDING, names.KIND})
+"""What an application may set on a tool span itself."""
 
 
 def call_of(
@@ -23,7 +24,7 @@ def call_of(
     rules, attributes = for_tool(policy, use.tool), span.attributes
     call = begin_call(use.tool, use.args, rules, None, span.start_ns)
     explicit = False
-    if not _OWN.isdisjoint(attributes):
+    if not OWN_STAMPS.isdisjoint(attributes):
         call.kind = call.kind or kind_in(attributes)
         if names.CALL_FP in attributes:
             call.call_fp = _own_fingerprint(span, names.CALL_FP)

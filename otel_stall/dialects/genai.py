@@ -28,6 +28,8 @@ ROLES: dict[str, Role] = {
     "text_completion": "model",
 }
 _TOOL_PREFIX = "execute_tool "
+TOOL, CALL_ID = "gen_ai.tool.name", "gen_ai.tool.call.id"
+ARGUMENTS, RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
 
 
 class GenAI(Dialect):
@@ -37,7 +39,7 @@ class GenAI(Dialect):
         operation = attributes.get(OPERATION)
         if isinstance(operation, str):
             return ROLES.get(operation, "other")
-        if names.CALL_FP in attributes or ("gen_ai.tool.name" in attributes and name.startswith("execute_tool")):
+        if names.CALL_FP in attributes or (TOOL in attributes and name.startswith("execute_tool")):
             return "tool"
         return "other"
 
@@ -47,20 +49,18 @@ class GenAI(Dialect):
 
     def use(self, span: SpanView) -> ToolUse:
         attributes = span.attributes
-        tool = attributes.get("gen_ai.tool.name") or attributes.get(names.TOOL) or span.name.removeprefix(_TOOL_PREFIX)
+        tool = attributes.get(TOOL) or attributes.get(names.TOOL) or span.name.removeprefix(_TOOL_PREFIX)
         args, result = self.payloads(span)
         use = ToolUse(text(tool) or "", args, result, False, False, self.call_id(span))
         return with_error(use, span) if span.failed or "error.type" in attributes else use
 
     def payloads(self, span: SpanView) -> tuple[object, object]:
         """A tool span's arguments and result."""
-        return (
-            content(span.attributes.get("gen_ai.tool.call.arguments"), span.value_limit),
-            content(span.attributes.get("gen_ai.tool.call.result"), span.value_limit),
-        )
+        attributes, limit = span.attributes, span.value_limit
+        return content(attributes.get(ARGUMENTS), limit), content(attributes.get(RESULT), limit)
 
     def call_id(self, span: SpanView) -> str | None:
-        return text(span.attributes.get("gen_ai.tool.call.id"))
+        return text(span.attributes.get(CALL_ID))
 
     def model(self, span: SpanView) -> str | None:
         model = first_text(span.attributes, names.MODEL, "gen_ai.request.model", "gen_ai.response.model")

@@ -3,7 +3,7 @@
 import functools
 
 from otel_stall.dialects import adk, genai, monocle, openinference, openllmetry
-from otel_stall.dialects.base import Attributes, Dialect, Role
+from otel_stall.dialects.base import Attributes, Dialect
 from otel_stall.dialects.genai import OPERATION
 from otel_stall.dialects.openinference_langchain import OpenInferenceLangChain
 from otel_stall.dialects.openinference_openai_agents import OpenInferenceOpenAIAgents
@@ -35,15 +35,12 @@ _BY_ATTRIBUTE: dict[str, Dialect] = {
     "gcp.vertex.agent.event_id": _ADK,
     monocle.VERSION: monocle.Monocle(),
 }
-_TELLING = frozenset(_BY_ATTRIBUTE)
-MARKERS = _TELLING | {OPERATION, "gen_ai.tool.name", names.CALL_FP, names.ORIGIN}
+TELLING = frozenset(_BY_ATTRIBUTE)
+MARKERS = TELLING | {OPERATION, "gen_ai.tool.name", names.CALL_FP, names.ORIGIN}
 """A span with none of these, from a library with no dialect of its own, has nothing to do with agents."""
-_SYSTEM, _PROVIDER, _STRANDS_NAME = "gen_ai.system", "gen_ai.provider.name", "strands-agents"
-
-# Every span is asked. Python looks a method up more slowly on a name that was imported, so these are bound once.
+SYSTEM, PROVIDER, STRANDS_PROVIDER = "gen_ai.system", "gen_ai.provider.name", "strands-agents"
 is_unmarked = MARKERS.isdisjoint
-_is_standard = (_TELLING | {names.ORIGIN}).isdisjoint
-_role_of_operation = {operation: role for operation, role in genai.ROLES.items() if role in ("model", "tool")}.get
+"""Bound once: every span is asked, and Python looks a method up more slowly on a name that was imported."""
 
 
 @functools.lru_cache(maxsize=512)
@@ -51,20 +48,10 @@ def dialect_of_library(library: str) -> Dialect | None:
     return next((dialect for prefix, dialect in _BY_LIBRARY.items() if library.startswith(prefix)), None)
 
 
-def standard_role(attributes: Attributes) -> Role | None:
-    """A shortcut for a span that the GenAI conventions alone describe, and nothing has stamped. Else `None`."""
-    if not _is_standard(attributes) or (attributes.get(_SYSTEM) or attributes.get(_PROVIDER)) == _STRANDS_NAME:
-        return None
-    try:
-        return _role_of_operation(attributes[OPERATION])
-    except (KeyError, TypeError):
-        return None
-
-
 def dialect_of_attributes(attributes: Attributes) -> Dialect:
     """For a library that we have never seen, or an export that lost the library's name."""
-    if _TELLING.isdisjoint(attributes):
-        return _STRANDS if (attributes.get(_SYSTEM) or attributes.get(_PROVIDER)) == _STRANDS_NAME else GENAI
+    if TELLING.isdisjoint(attributes):
+        return _STRANDS if (attributes.get(SYSTEM) or attributes.get(PROVIDER)) == STRANDS_PROVIDER else GENAI
     dialect = _BY_ATTRIBUTE[next(filter(attributes.__contains__, _BY_ATTRIBUTE))]
     if dialect is _OPENINFERENCE:
         metadata = attributes.get("metadata")

@@ -8,7 +8,7 @@ from otel_stall.dialects.span import SpanView
 from otel_stall.live.health import process
 
 _FORGOTTEN, _FORGOTTEN_WITH_TWO_LIBRARIES = slice(-4), slice(-256)
-"""The spans of one call end in a row, but for those of calls that run beside it."""
+"""All but the latest calls. The spans of one call end in a row, but for those of calls that run beside it."""
 _MAX_TOOLS = 1000
 """A model can invent tool names without end."""
 

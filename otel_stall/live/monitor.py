@@ -10,17 +10,18 @@ from opentelemetry.trace import NonRecordingSpan, Span
 from otel_stall.dialects.base import NO_HINTS, Hints, ToolUse, error_text
 from otel_stall.dialects.calls import call_of, recovered_call
 from otel_stall.dialects.registry import dialect_of_attributes
+from otel_stall.dialects.shortcuts import usual_use
 from otel_stall.dialects.span import SpanView
 from otel_stall.live import health
 from otel_stall.live.probes import probing
 from otel_stall.live.scope import OnStall, Scope
 from otel_stall.live.scopes import Scopes
-from otel_stall.live.spans import stamp
+from otel_stall.live.spans import stamp, times_of
 from otel_stall.live.tree import Lane, Leaf, Node
 from otel_stall.rule import names
-from otel_stall.rule.call import Call
+from otel_stall.rule.call import Call, begin_call, finish_call
 from otel_stall.rule.fingerprint import UNKNOWN
-from otel_stall.rule.policy import Policy
+from otel_stall.rule.policy import Policy, for_tool
 
 
 class Monitor:
@@ -84,13 +85,16 @@ class Monitor:
             model_began(node.started_in)
 
     def ending(self, node: Node, end_ns: int) -> None:
-        """The span is about to end, and can still be stamped."""
+        """The span is ending, and can still be stamped."""
         node.end_ns = end_ns
-        role = node.started_as
-        if node.started_in is None:
+        role, lane = node.started_as, node.started_in
+        if lane is None:
             role = node.role()
-        elif node.overlap:
-            node.started_in.in_flight.discard(node)
+        elif role == "tool":
+            if node.overlap:
+                lane.in_flight.discard(node)
+            if self._usual_tool_ended(node, lane):
+                return
         if names.ORIGIN in node.attributes:  # the guard's, or one that another processor has counted
             if role == "tool" and node.attributes[names.ORIGIN] != "processor":
                 node.root_copies().note_guarded_call(node.attributes.get(names.TOOL, ""), end_ns)
@@ -102,6 +106,31 @@ class Monitor:
             self._step_ended(node)
         if node.lanes or role == "agent":
             self.scopes.close(node, role)
+
+    def _usual_tool_ended(self, node: Node, lane: Lane) -> bool:
+        """A shortcut past `_tool_ended` for a usual call, right under an agent that has made calls before."""
+        scope, stamps = lane.scope, node.attributes
+        if (
+            scope is None
+            or lane.holder is not node.parent
+            or lane.holder.started_as != "agent"
+            or node.library_dialect is not None
+            or node.lanes is not None
+            or scope.probes is not None
+            or scope.run.unenforced is scope
+            or len(self.nodes) > self._crowded
+            or not isinstance(stamps, dict)
+            or (use := usual_use(node.read())) is None
+        ):
+            return False
+        if lane.requested and len(lane.seen) < lane.requested:
+            lane.seen.append((use.tool, use.call_id))
+        if not lane.copies.is_copy(use, node):
+            rules = for_tool(scope.policy, use.tool)
+            call = begin_call(use.tool, use.args, rules, None, node.start_ns)
+            finish_call(call, use.args, use.result, rules, end_ns=node.end_ns)
+            scope.record(call, _turn_id(node, lane, NO_HINTS), stamps)
+        return True
 
     def _tool_ended(self, node: Node) -> None:
         attributes = node.attributes
@@ -207,7 +236,9 @@ class Monitor:
             # The parent is in another process, or has ended. Its children still share a scope.
             context = node.span.parent
             absent = Node(NonRecordingSpan(context), {}, None, "", wrapped=False)
-            node.parent = self.nodes.setdefault(context.span_id, absent).as_node()
+            found = self.nodes.setdefault(context.span_id, absent).as_node()
+            # A program that seeds `random` repeats ids, and a span that is its own ancestor would be walked for ever.
+            node.parent = absent if found.is_within(node) else found
         return node.holder()
 
     def _touch(self, node: Node | None) -> None:
@@ -238,9 +269,8 @@ def _is_inner_copy(node: Node, holder: Node, use: ToolUse) -> bool:
 
 def _observed_call(use: ToolUse, span: SpanView, scope: Scope) -> Call:
     assert scope.probes is not None
-    observed, wrote = scope.probes.observe(), None
-    if observed.writes is not None and scope.writes_seen is not None:
-        wrote, scope.writes_seen = observed.writes > scope.writes_seen, observed.writes
+    observed = scope.probes.observe()
+    wrote = scope.wrote(scope.writes_seen, observed.writes)
     state_fp = None if scope.probes.writes and observed.writes is None else observed.state_fp
     return call_of(use, span, scope.policy, state_fp, wrote, observed.pending)
 
@@ -270,11 +300,12 @@ def _warn_unenforced(scope: Scope) -> None:
 
 
 def tool_began(node: Node, lane: Lane) -> None:
+    """Where no model call or step marks the turns, a call that overlaps no other starts one."""
     node.started_as, node.started_in = "tool", lane
     if lane.models or node.step is not None:
         return
     lane.in_flight.add(node)
-    if len(lane.in_flight) != 1 or node.span.start_time < lane.busy_until_ns:
+    if len(lane.in_flight) != 1 or times_of(node.span)[0] < lane.busy_until_ns:
         node.overlap = lane.overlaps = lane.overlaps or 1
         return
     previous = lane.overlaps

@@ -12,14 +12,15 @@ from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from otel_stall.config import load_policy
 from otel_stall.dialects.genai import OPERATION
-from otel_stall.dialects.registry import dialect_of_library, is_unmarked, standard_role
+from otel_stall.dialects.registry import dialect_of_library, is_unmarked
+from otel_stall.dialects.shortcuts import usual_role
 from otel_stall.live import health, metrics
 from otel_stall.live.monitor import Monitor, model_began, tool_began
 from otel_stall.live.probes import refuse_async
 from otel_stall.live.report import Report
 from otel_stall.live.sampler import warn_if_dropping
 from otel_stall.live.scope import Scope
-from otel_stall.live.spans import hook_serves, id_of, identity_of, processors_of, sampler_of, tracer_beside
+from otel_stall.live.spans import hook_serves, id_of, identity_of, processors_of, sampler_of, times_of, tracer_beside
 from otel_stall.live.tree import Leaf, Node
 from otel_stall.rule.policy import Policy
 
@@ -50,7 +51,7 @@ class StallSpanProcessor(SpanProcessor):
         refuse_async("on_stall", on_stall)
         self._monitor = _monitors[id(self)] = Monitor(policy or load_policy(), on_stall, max_open_spans)
         self._nodes, self._max_open_spans = self._monitor.nodes, max_open_spans
-        # What holds for a provider's processors, or for a library, is worked out once and not for each span.
+        # What holds for a provider's tuple of processors, or for a library, is worked out once and not for each span.
         self._hooked_among: object = _NOT_MET
         self._wrapped_among: object = _NOT_MET
         self._plain_libraries: set[str] = set()
@@ -66,37 +67,42 @@ class StallSpanProcessor(SpanProcessor):
                 self._meet(span, processors)
             nodes = self._nodes
             above = nodes.get(parent_id)
-            parent = above.as_node() if above is not None else None
+            parent = above.as_node() if type(above) is Leaf else above
             if (
                 parent is None
                 or library not in self._plain_libraries
                 or span_id in nodes
                 or len(nodes) >= self._max_open_spans
             ):
-                role = lane = None
+                lane, is_leaf = None, False
             elif OPERATION in attributes:
                 lane = parent.agent_lane
-                role = None if lane is None else standard_role(attributes)
+                role = None if lane is None else usual_role(attributes)
+                is_leaf = role == "model"
             else:
-                role, lane = "other" if is_unmarked(attributes) else None, None
+                lane, is_leaf = None, is_unmarked(attributes)
 
-            if role is None:
-                self._start(span_id, Node(span, attributes, parent, library, wrapped))
-            elif role == "tool" and lane is not None:
-                node = nodes[span_id] = Node(span, attributes, parent, library, wrapped)
-                if wrapped:
-                    self._wrap_end(span_id, node)
-                tool_began(node, lane)
-            else:
+            if is_leaf:
                 leaf = Leaf()
-                leaf.span, leaf.attributes = span, attributes
-                leaf.parent, leaf.library = parent, library
-                leaf.wrapped, leaf.lane, leaf.node = wrapped, lane, None
+                leaf.span = span
+                leaf.attributes = attributes
+                leaf.parent = parent
+                leaf.library = library
+                leaf.wrapped = wrapped
+                leaf.lane = lane
+                leaf.node = None
                 nodes[span_id] = leaf
                 if wrapped:
                     self._wrap_end(span_id, leaf)
                 if lane is not None:
                     model_began(lane)
+            elif lane is not None and role == "tool":
+                node = nodes[span_id] = Node(span, attributes, parent, library, wrapped)
+                if wrapped:
+                    self._wrap_end(span_id, node)
+                tool_began(node, lane)
+            else:
+                self._start(span_id, Node(span, attributes, parent, library, wrapped))
         except Exception as error:
             health.bug("processor", error)
 
@@ -104,12 +110,12 @@ class StallSpanProcessor(SpanProcessor):
         """The SDK calls this from 1.40 on, which is cheaper than a wrapped `end`."""
         try:
             span_id = id_of(span)
-            node = self._nodes.get(span_id)
+            node = self._nodes.get(span_id)  # gone, if `end` was wrapped
             if node is None or node.span is not span:
                 return
             self._nodes.pop(span_id, None)
             if node.end_matters():
-                self._monitor.ending(node.as_node(), span.end_time)
+                self._monitor.ending(node.as_node(), times_of(span)[1])
         except Exception as error:
             health.bug("processor", error)
 
@@ -148,6 +154,7 @@ class StallSpanProcessor(SpanProcessor):
             self._unhook(node)
 
     def _unhook(self, node: Node) -> None:
+        """Learn of a span's end by wrapping `end` after all."""
         if not node.wrapped and node.span.is_recording():
             node.wrapped = True
             self._wrap_end(id_of(node.span), node)

@@ -119,6 +119,7 @@ class Scope:
         self.turn_id: object = None
         self._closed_turn_id: object = None
         self._turn_ended = False
+        """Whether the tracker's open turn is over, and only waits to be closed."""
         self._tracker = Tracker(self.policy.window)
         policy = self.policy
         stamps = {
@@ -148,6 +149,13 @@ class Scope:
 
     def stamps(self, role: str) -> dict[str, Any]:
         return {**self._stamps, names.ROLE: role}
+
+    def wrote(self, before: int | None, after: int | None) -> bool | None:
+        """Whether the write counter rose, if both readings are known. The later one is kept for the report."""
+        if before is None or after is None:
+            return None
+        self.writes_seen = after
+        return after > before
 
     def record(self, call: Call, turn_id: object, stamps: dict[str, Any]) -> dict[str, Any]:
         """Count a finished call, and add its span's stamps to `stamps`. A new `turn_id` closes the turn before."""

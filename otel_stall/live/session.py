@@ -179,10 +179,8 @@ class Session:
         scope, call, end_ns = self.scope, opened.call, time.time_ns()
         if observed is None:
             observed = scope.probes.observe() if scope.probes else NOTHING_OBSERVED
-        state_fp, wrote = observed.state_fp, None
-        if opened.writes_before is not None and observed.writes is not None:
-            wrote, scope.writes_seen = observed.writes > opened.writes_before, observed.writes
-        elif scope.probes and scope.probes.writes:
+        state_fp, wrote = observed.state_fp, scope.wrote(opened.writes_before, observed.writes)
+        if wrote is None and scope.probes and scope.probes.writes:
             state_fp = None
         if error is not None and not isinstance(error, Exception):
             state_fp = None  # a cancelled call never gave the model an answer to learn from

@@ -45,6 +45,14 @@ def id_of(span: Any) -> int:
         return span.context.span_id  # type: ignore[no-any-return]
 
 
+def times_of(span: Any) -> tuple[int, int]:
+    """When a span started and, once it has, when it ended. A property costs more than this call."""
+    try:
+        return span._start_time, span._end_time
+    except AttributeError:
+        return span.start_time, span.end_time
+
+
 class OpenSpan:
     """A span that has started. Once it has been `read` and given an `end_ns`, it is a `SpanView` for dialects."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, final
 
 from otel_stall.dialects.base import Dialect, Role, ToolUse
 from otel_stall.dialects.genai import OPERATION, OUTPUT
@@ -121,6 +121,12 @@ class Node(OpenSpan):
             return self.started_as
         return self.dialect().role(self.span.name, self.attributes)
 
+    def is_within(self, other: Node) -> bool:
+        node: Node | None = self
+        while node is not None and node is not other:
+            node = node.parent
+        return node is other
+
     def is_agent(self) -> bool:
         return self.presumed_agent or self.role() == "agent"
 
@@ -170,11 +176,12 @@ class Node(OpenSpan):
             return self.copies
 
 
+@final
 class Leaf:
     """Stands in for the `Node` of a span that will likely end as it is: with no children, and with nothing to count.
 
     That is a span that has nothing to do with agents, or a model call that has been counted in its `lane`.
-    Whoever makes one sets its fields: most spans get one, and an `__init__` would add a tenth to their cost.
+    Whoever makes one sets its fields: most spans get one, and an `__init__` would add a tenth to what they cost us.
     """
 
     __slots__ = ("attributes", "lane", "library", "node", "parent", "span", "wrapped")

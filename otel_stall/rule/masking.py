@@ -67,7 +67,7 @@ _LABELLED = LazyPattern(
 # The last letter of each label but an epoch's, then as much before it as tells it from everyday words.
 _LABEL_END = (
     rb"d(?<=[ie]d)(?:(?<=pid)|(?<=ssid|s[_ ]id|psed))|n(?<=ration|_taken)|y(?<=tency)|k(?<=took)|e(?<=time)|c(?<=sec)"
-    rb"|s(?<=[ndyke_ musci]s)(?:(?<=rations|lapseds|atencys|_takens)|(?<=tooks|times|.secs|conds|illis|...[_ ]s)"
+    rb"|s(?<=[cdeikmnsuy_ ]s)(?:(?<=rations|lapseds|atencys|_takens)|(?<=tooks|times|.secs|conds|illis|...[_ ]s)"
     rb"|(?<=(?:on|ed|cy|ok|en|me|.[_ ])[mun]s))"
 )
 
@@ -100,7 +100,7 @@ def masked(text: str) -> bytes:
         return data
     if suspect := _MAYBE_VOLATILE.compiled.search(shape):
         return _masked_from(data, shape, shape.rfind(b"\n", 0, suspect.start()) + 1)
-    if "-" in text and _MAYBE_UUID.compiled.search(shape):  # one of letters, or nearly so
+    if "-" in text and _MAYBE_UUID.compiled.search(shape):  # a UUID need not have a digit
         return _masked_from(data, shape, len(shape))
     return data
 

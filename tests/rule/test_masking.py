@@ -1,8 +1,12 @@
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from otel_stall.rule import masking
 from otel_stall.rule.masking import masked
+from otel_stall.rule.patterns import LazyPattern
 
 
 @pytest.mark.parametrize(
@@ -55,3 +59,39 @@ def test_the_text_around_a_mask_still_counts():
 def test_masking_only_ever_removes_text(text):
     remaining = iter(text.encode("utf-8", "surrogatepass"))
     assert all(byte in remaining for byte in masked(text).replace(b"\x00", b""))
+
+
+def looked_at_closely(text, monkeypatch):
+    """What the exact patterns make of a text when no quick pass stands in front of them."""
+    with monkeypatch.context() as patch:
+        for quick in ("_MAYBE_VOLATILE", "_MAYBE_LABELLED"):
+            patch.setattr(masking, quick, LazyPattern(b""))
+        return masked(text)
+
+
+def test_the_quick_pass_stops_at_every_label_and_gap(monkeypatch):
+    stems = ["duration", "elapsed", "latency", "took", "time_taken", "time", *(f"{t}time" for t in masking._TIMERS)]
+    units = ["ms", "us", "ns", "s", "sec", "secs", "seconds", "millis", "milliseconds"]
+    labels = [f"{stem}{joint}{unit}" for stem in stems for joint in ("", "_", " ") for unit in units]
+    labels += [*(stem for stem in stems if stem != "time"), "pid", "ppid", "processid", "process_id", "process id"]
+    for label in labels:
+        for size in range(1, 7):
+            text = label + "\\':=\" "[-size:] + "4"
+            assert masked(text) == looked_at_closely(text, monkeypatch) != text.encode()
+
+
+def test_the_quick_pass_never_changes_the_result(monkeypatch):
+    rng = random.Random(0)
+    words = ["pid", "took", "time", "ts", "_at", "ms", "s", "sec", "µs", "h", "m", "0x", "Z", "the", "é"]
+    words += ["2026-03-02T09:15", "9:15:02", ":00"]
+
+    def piece():
+        digits = rng.choice(["0123456789", "abcdef", "0123456789abcdeF"])
+        run = "".join(rng.choices(digits, k=rng.choice([1, 2, 4, 8, 9, 12, 15, 16])))
+        uuid = "-".join("".join(rng.choices(digits, k=size)) for size in (8, 4, 4, 4, 12))
+        return rng.choice([run, run, run, uuid, *rng.sample(words, 4), *rng.sample(' \n.:-="', 4)])
+
+    texts = ["".join(piece() for _ in range(rng.randint(1, 6))) for _ in range(10_000)]
+    texts += ["page 12\n" * 300 + text for text in texts[:200]]
+    assert 1000 < sum(masked(text) != text.encode() for text in texts) < 9000
+    assert [text for text in texts if masked(text) != looked_at_closely(text, monkeypatch)] == []

@@ -1,0 +1,123 @@
+"""The processor's shortcuts, and the SDK's ending hook, change nothing that an application can see."""
+
+import itertools
+import json
+import random
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import RandomIdGenerator, SpanProcessor, TracerProvider
+from opentelemetry.trace import StatusCode
+
+from otel_stall import Policy, StallSpanProcessor
+from otel_stall.live import monitor, processor, scope
+from tests.rig import Rig
+
+OPERATION = "gen_ai.operation.name"
+UNUSUAL = [
+    {"gen_ai.provider.name": "strands-agents", "gen_ai.tool.status": "error"},
+    {"stall.call_fp": "own", "stall.wrote": True},
+    {"stall.origin": "guard"},
+    {"error.type": "Timeout"},
+    {"gen_ai.tool.call.result": "[REDACTED]"},
+    {"gen_ai.tool.name": ""},
+    {OPERATION: ("chat",)},
+    {"openinference.span.kind": "LLM", "llm.output_messages.0.message.tool_calls.0.tool_call.function.name": "look"},
+]
+
+
+def random_attributes(rng):
+    call_id, args = rng.choice("ab"), rng.choice(["{}", "{}", "{}", str(rng.random())])
+    asked = {"role": "assistant", "parts": [{"type": "tool_call", "id": call_id, "name": "look", "arguments": args}]}
+    told = {"role": "tool", "parts": [{"type": "tool_call_response", "id": call_id, "response": "same"}]}
+    tool = {OPERATION: "execute_tool", "gen_ai.tool.name": "look", "gen_ai.tool.call.id": call_id}
+    tool |= {"gen_ai.tool.call.arguments": args, "gen_ai.tool.call.result": "same"}
+    chat = {OPERATION: "chat", "gen_ai.input.messages": json.dumps([asked, told])}
+    asking = {**chat, "gen_ai.output.messages": json.dumps([asked])}
+    others = [{OPERATION: "invoke_agent"}, {OPERATION: "agent_step"}, {"url.path": "/"}]
+    attributes = rng.choice([tool] * 8 + [chat, chat, asking, *others])
+    return attributes | rng.choice(UNUSUAL) if rng.random() < 0.1 else attributes
+
+
+def outcome_of_a_random_tree(seed, monkeypatch):
+    monkeypatch.setattr(scope, "_new_key", itertools.count(1).__next__)
+    rng, clock = random.Random(seed), itertools.count(1)
+    rig = Rig(Policy(window=rng.choice([1, 16])), max_open_spans=rng.choice([4, 1000, 1000]))
+    tracers = [rig.tracer] * 10 + [rig.provider.get_tracer(name) for name in ("client", "pydantic-ai")]
+    agent = rig.tracer.start_span("agent", attributes={OPERATION: "invoke_agent"}, start_time=next(clock))
+    spans = [(agent, {})]
+    for step in itertools.count():
+        if step < 80 and (len(spans) == 1 or rng.random() < 0.4):
+            attributes, parent = random_attributes(rng), agent if rng.random() < 0.7 else rng.choice(spans)[0]
+            early = {} if rng.random() < 0.1 else attributes
+            context = trace.set_span_in_context(parent)
+            span = rng.choice(tracers).start_span(f"span {step}", context, attributes=early, start_time=next(clock))
+            spans.append((span, random_attributes(rng) if rng.random() < 0.05 else attributes))
+            continue
+        span, attributes = spans.pop(rng.randrange(1, len(spans)) if len(spans) > 1 else 0)
+        span.set_attributes(attributes)
+        span.set_status(StatusCode.ERROR if rng.random() < 0.05 else StatusCode.OK)
+        span.end(next(clock))
+        if not spans:
+            break
+    stamped = [(span.name, {**span.attributes, "stall.run_id": ""}) for span in rig.spans]
+    return stamped, [(report.steps, report.stalls, report.traces) for report in rig.stalls]
+
+
+def test_random_trees_get_the_same_stamps_the_long_way(monkeypatch):
+    quick = [outcome_of_a_random_tree(seed, monkeypatch) for seed in range(120)]
+    assert sum(bool(stalls) for _, stalls in quick) > 20
+    monkeypatch.setattr(processor, "hook_serves", lambda *_: False)
+    monkeypatch.setattr(processor, "_MAX_LIBRARIES", 0)
+    monkeypatch.setattr(monitor, "usual_use", lambda _: None)
+    monkeypatch.setattr(scope.Scope, "end_turn", scope.Scope.close_turn)
+    for seed, expected in enumerate(quick):
+        assert outcome_of_a_random_tree(seed, monkeypatch) == expected
+
+
+class Forwarding(SpanProcessor):
+    """As a filter around another processor often is: it knows nothing of the SDK's private hook."""
+
+    def __init__(self, inner):
+        self.on_start, self.on_end = inner.on_start, inner.on_end
+
+
+class Redacting(SpanProcessor):
+    def _on_ending(self, span):
+        span._attributes._dict.pop("gen_ai.tool.call.result", None)
+
+
+@pytest.mark.parametrize(
+    "company",
+    [lambda ours: [Forwarding(ours)], lambda ours: [Redacting(), ours], lambda ours: [ours, Redacting()]],
+    ids=["wrapped", "after another", "before another"],
+)
+def test_other_processors_hide_no_call(company):
+    rig = Rig(processor=False)
+    for one in company(StallSpanProcessor(Policy())):
+        rig.provider.add_span_processor(one)
+    with rig.agent():
+        for _ in range(3):
+            rig.tool()
+    assert rig.counts() == [0, 1, 2]
+
+
+def test_the_callback_can_write_to_the_agents_span_as_it_ends():
+    rig = Rig(on_stall=lambda _: agent.set_attribute("stalled", True))
+    with rig.tracer.start_as_current_span("request"), rig.agent() as agent:
+        for _ in range(3):
+            rig.tool()
+    assert rig.named("invoke_agent")[0].attributes["stalled"] is True
+
+
+def test_a_call_with_the_id_of_its_ended_parent_is_counted():
+    class SameId(RandomIdGenerator):
+        def generate_span_id(self):
+            return 7
+
+    rig = Rig(provider=TracerProvider(id_generator=SameId(), shutdown_on_exit=False))
+    with rig.tracer.start_as_current_span("request") as request:
+        pass
+    with trace.use_span(request):
+        rig.tool()
+    assert rig.counts() == [0]

@@ -11,6 +11,7 @@ _FORGOTTEN, _FORGOTTEN_WITH_TWO_LIBRARIES = slice(-4), slice(-256)
 """All but the latest calls. The spans of one call end in a row, but for those of calls that run beside it."""
 _MAX_TOOLS = 1000
 """A model can invent tool names without end."""
+_NO_TOOLS: frozenset[str] = frozenset()
 
 
 class Copies:
@@ -34,7 +35,7 @@ class Copies:
         self._adapters: tuple[Any, ...] = ()
         self._library: str | None = None
         self._several_libraries = False
-        self._tools_without_ids: frozenset[str] = frozenset()
+        self._tools_without_ids = _NO_TOOLS
         self._recent: list[tuple[str, str, str, int]] = []
         self.guarded_calls: dict[str, int] = {}
         """When a guard's latest call of each tool ended."""

@@ -16,7 +16,7 @@ from otel_stall.live import health
 from otel_stall.live.probes import probing
 from otel_stall.live.scope import OnStall, Scope
 from otel_stall.live.scopes import Scopes
-from otel_stall.live.spans import stamp, times_of
+from otel_stall.live.spans import open_to_stamps, stamp, times_of
 from otel_stall.live.tree import Lane, Leaf, Node
 from otel_stall.rule import names
 from otel_stall.rule.call import Call, begin_call, finish_call
@@ -109,7 +109,7 @@ class Monitor:
 
     def _usual_tool_ended(self, node: Node, lane: Lane) -> bool:
         """A shortcut past `_tool_ended` for a usual call, right under an agent that has made calls before."""
-        scope, stamps = lane.scope, node.attributes
+        scope = lane.scope
         if (
             scope is None
             or lane.holder is not node.parent
@@ -119,7 +119,7 @@ class Monitor:
             or scope.probes is not None
             or scope.run.unenforced is scope
             or len(self.nodes) > self._crowded
-            or not isinstance(stamps, dict)
+            or (stamps := open_to_stamps(node.span)) is None
             or (use := usual_use(node.read())) is None
         ):
             return False
@@ -161,11 +161,7 @@ class Monitor:
             call = _observed_call(use, node, scope)
         if scope.run.unenforced is scope:
             _warn_unenforced(scope)
-        turn_id = _turn_id(node, lane, hints)
-        if isinstance(attributes, dict) and attributes:
-            scope.record(call, turn_id, attributes)
-        else:
-            stamp(node.span, scope.record(call, turn_id, {}))
+        stamp(node.span, scope.record(call, _turn_id(node, lane, hints), {}))
         if call.key is None and (use.args is UNKNOWN or use.result is UNKNOWN) and call.kind != "ignore":
             health.warn_once(
                 "blind",

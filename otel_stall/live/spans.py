@@ -85,17 +85,26 @@ class OpenSpan:
         return (self.span.status.description or "") if self.failed else ""
 
 
-def stamp(span: Span, stamps: dict[str, Any]) -> None:
-    """Put attributes on a span that has not ended.
+def open_to_stamps(span: Any) -> dict[str, Any] | None:
+    """The dict that holds a span's attributes by now: older SDKs replace it when it overflows.
 
-    This goes past the SDK's limits, under which a fingerprint would be cut short, and a full span would
-    lose either these attributes or the application's own.
+    Writing to it goes past the SDK's limits, under which a fingerprint would be cut short, and a full span would
+    lose either the stamps or the application's own attributes.
     """
-    attributes = attributes_of(span)
-    if isinstance(attributes, dict) and attributes:
-        attributes.update(stamps)
-    else:
+    try:
+        attributes = span._attributes._dict
+    except AttributeError:
+        return None
+    return attributes if isinstance(attributes, dict) and attributes else None
+
+
+def stamp(span: Span, stamps: dict[str, Any]) -> None:
+    """Put attributes on a span that has not been exported."""
+    attributes = open_to_stamps(span)
+    if attributes is None:
         span.set_attributes(stamps)
+    else:
+        attributes.update(stamps)
 
 
 def tracer_beside(span: Any) -> Tracer:

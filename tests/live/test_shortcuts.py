@@ -102,6 +102,18 @@ def test_other_processors_hide_no_call(company):
     assert rig.counts() == [0, 1, 2]
 
 
+def test_calls_whose_spans_overflow_are_all_stamped():
+    rig = Rig()
+    with rig.agent():
+        for _ in range(3):
+            call = {OPERATION: "execute_tool", "gen_ai.tool.name": "look"}
+            call |= {"gen_ai.tool.call.arguments": "{}", "gen_ai.tool.call.result": "same"}
+            early = {**{f"early.{n}": n for n in range(124)}, **call}
+            with rig.tracer.start_as_current_span("execute_tool look", attributes=early) as span:
+                span.set_attribute("one too many", 1)
+    assert rig.counts() == [0, 1, 2]
+
+
 def test_the_callback_can_write_to_the_agents_span_as_it_ends():
     rig = Rig(on_stall=lambda _: agent.set_attribute("stalled", True))
     with rig.tracer.start_as_current_span("request"), rig.agent() as agent:

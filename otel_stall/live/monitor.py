@@ -112,8 +112,8 @@ class Monitor:
         scope = lane.scope
         if (
             scope is None
-            or lane.holder is not node.parent
-            or lane.holder.started_as != "agent"
+            or node.parent is None
+            or node.parent.agent_lane is not lane
             or node.library_dialect is not None
             or node.lanes is not None
             or scope.probes is not None

@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import functools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -59,7 +58,7 @@ class Engine(ABC):
         `tables` are small tables that it may name, as parameters. Each stands in for a view of the same name.
         """
         given = tables or {}
-        names = _names_in(sql)
+        names = _names_in(sql, self._ask_duckdb)
 
         def answer() -> pa.Table:
             self._forget(given)
@@ -111,6 +110,11 @@ class Engine(ABC):
 
     @abstractmethod
     def _columns(self, name: str) -> list[str]: ...
+
+    def _ask_duckdb(self, select: str) -> str:
+        """The one text that a SELECT gives. Whatever the engine, DuckDB parses the SQL."""
+        with duckdb.cursor() as parser:
+            return str(parser.sql(select).fetchall()[0][0])
 
     def _explain(self, error: Exception) -> str:
         return str(error)
@@ -206,8 +210,7 @@ class Engine(ABC):
         )
 
 
-@functools.lru_cache(maxsize=256)
-def _names_in(sql: str) -> frozenset[str]:
+def _names_in(sql: str, ask_duckdb: Callable[[str], str]) -> frozenset[str]:
     """The tables that some SQL may read. One too many costs some work, and never changes an answer."""
     try:
         sql.encode()
@@ -216,8 +219,7 @@ def _names_in(sql: str) -> frozenset[str]:
     words = frozenset(re.findall(r"\w+", sql.lower()))
     if words & _ASKS_FOR_THE_CATALOG:
         return words.union(offered())
-    with duckdb.cursor() as parser:
-        tree = parser.sql(f"SELECT json_serialize_sql({literal(sql)})").fetchall()[0][0]
+    tree = ask_duckdb(f"SELECT json_serialize_sql({literal(sql)})")
     if not tree.startswith('{"error":false') or '"TABLE_FUNCTION"' in tree or '"SHOW_REF"' in tree:
         return words
     return frozenset(re.findall(r'"table_name":"(\w+)"', tree.lower()))

@@ -121,6 +121,9 @@ class DuckEngine(Engine):
     def _columns(self, name: str) -> list[str]:
         return self._session.columns(name)
 
+    def _ask_duckdb(self, select: str) -> str:
+        return str(self._session.rows(select)[0][0])  # a second database would take 20 ms to open
+
     def _explain(self, error: Exception) -> str:
         if isinstance(error, duckdb.OutOfMemoryException):
             return f"{str(error).splitlines()[0]}\nAsk about fewer runs, or allow more memory: {MEMORY_VARIABLE}=8GB"

@@ -10,6 +10,7 @@ import datetime
 import os
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -90,10 +91,13 @@ class Slicer:
         """What to write after FROM for each of these tables."""
         if not tables:
             return {}
-        found = self._session.share_out(
-            lambda piece: all(self._fetch(piece.key, self._item(piece, table)) for table in tables), self._slices
-        )
-        stale = [piece for piece, is_cached in zip(self._slices, found, strict=True) if not is_cached]
+
+        def is_cached(piece: Slice) -> bool:
+            return all(self._fetch(piece.key, self._item(piece, table)) for table in tables)
+
+        with ThreadPoolExecutor(self._session.threads()) as pool:
+            found = list(pool.map(is_cached, self._slices))
+        stale = [piece for piece, is_found in zip(self._slices, found, strict=True) if not is_found]
         if stale:
             self._build_all(stale, tables)
         return {
@@ -129,7 +133,9 @@ class Slicer:
             if day not in self._index_keys:
                 files = [(os.path.basename(file.path), file.size_bytes) for file in self._listing.days[day]]
                 self._index_keys[day] = Key(day, "traces", digest([_LAYOUT, *files]))
-        paths = self._session.share_out(self._index, sorted(days))
+        if missing := [day for day in sorted(days) if not self._fetch(self._index_keys[day], "index")]:
+            self._session.share_out(self._index, missing)
+        paths = [self._index(day) for day in sorted(days)]
         is_own = f"day BETWEEN DATE '{min(self._own_days)}' AND DATE '{max(self._own_days)}'"
         return _HOMES.format(scan=local_scan(paths), is_own=is_own)
 

@@ -79,14 +79,25 @@ def span_overhead(count=3000):
     other = {"http.request.method": "GET", "url.path": "/a", "server.port": 80, "server.address": "x", "retries": 0}
     chat = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "gen_ai.provider.name": "p"}
     chat |= {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 20}
-    for what, spans, target in [
-        ("a tool span, 100 B each of arguments and result", [tool_attributes(n) for n in range(count)], 1.5),
-        ("any other span", [other] * count, 0.2),
-        ("a model call's span", [chat] * count, 0.2),
+    answer = [{"role": "assistant", "parts": [{"type": "text", "content": prose(400)}]}]
+    tools = [tool_attributes(n) for n in range(count)]
+    volatile = json.dumps({"id": str(uuid.UUID(int=7**45)), "at": "2026-03-02T09:15:00Z", "note": prose(15)})
+    for what, library, spans, target in [
+        ("a tool span, 100 B each of arguments and result", "app", tools, 1.5),
+        ("one of a framework with a dialect of its own", "pydantic-ai", tools, 1.5),
+        ("one with a UUID and a time to mask", "app", [t | {"gen_ai.tool.call.result": volatile} for t in tools], 1.5),
+        ("any other span", "app", [other] * count, 0.2),
+        ("a model call's span", "app", [chat] * count, 0.2),
+        (
+            "one that holds the model's answer",
+            "app",
+            [chat | {"gen_ai.output.messages": json.dumps(answer)}] * count,
+            0.2,
+        ),
     ]:
 
-        def emit(provider, spans=spans):
-            tracer = provider.get_tracer("app")
+        def emit(provider, library=library, spans=spans):
+            tracer = provider.get_tracer(library)
 
             def job():
                 with tracer.start_as_current_span("agent", attributes={"gen_ai.operation.name": "invoke_agent"}):
@@ -206,7 +217,7 @@ def import_time():
 
     with tempfile.TemporaryDirectory() as bytecode:  # both are compiled, as installed packages are
         env = {**os.environ, "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
-        pairs = [(seconds("opentelemetry.sdk.trace"), seconds("otel_stall")) for _ in range(15)]
+        pairs = [(seconds("opentelemetry.sdk.trace"), seconds("otel_stall")) for _ in range(30)]
     base, ours = map(min, zip(*pairs, strict=True))
     figure = f"{ours / base:.2f}x  ({ours * 1e3:.0f} against {base * 1e3:.0f} ms)"
     row("import otel_stall, against the SDK's trace package", figure, "<= 1.3x", ours <= 1.3 * base)

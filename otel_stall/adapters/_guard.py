@@ -40,7 +40,7 @@ class Guard:
         refuse_async("on_stall", on_stall)
         probes = Probes(state, writes, pending)
         self._policy = policy
-        self._probes = probes if probes != Probes() else None
+        self._probes = probes if probes.any_given else None
         self._on_stall = on_stall
         self._final_answer = final_answer
         self._labels = dict(labels or {})

@@ -224,7 +224,7 @@ def watch(
             agent,
             origin="guard",
             policy=policy,
-            probes=probes if probes != Probes() else None,
+            probes=probes if probes.any_given else None,
             on_stall=on_stall,
             run_id=run_id,
             model=model,

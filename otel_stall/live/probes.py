@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from otel_stall.live import health
@@ -24,19 +23,26 @@ probing: ContextVar[bool] = ContextVar("otel_stall_probing", default=False)
 """Set while the application answers. It may use its own tools for that, whose calls must not ask again."""
 
 
-@dataclass(frozen=True, slots=True)
 class Probes:
-    state: Callable[[], Any] | None = None
-    writes: Callable[[], int] | None = None
-    pending: Callable[[], bool] | None = None
+    __slots__ = ("pending", "state", "writes")
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        state: Callable[[], Any] | None = None,
+        writes: Callable[[], int] | None = None,
+        pending: Callable[[], bool] | None = None,
+    ) -> None:
+        self.state, self.writes, self.pending = state, writes, pending
         for name in ("state", "writes", "pending"):
             probe = getattr(self, name)
             if probe is not None and not callable(probe):
                 raise TypeError(f"{name}= takes a function of no arguments, not a {type(probe).__name__}")
             if name != "state":
                 refuse_async(name, probe)
+
+    @property
+    def any_given(self) -> bool:
+        return self.state is not None or self.writes is not None or self.pending is not None
 
     def count_writes(self) -> int | None:
         if self.writes is None or probing.get():

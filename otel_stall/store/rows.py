@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_stall.dialects.base import Dialect, ToolUse, error_text
 from otel_stall.dialects.calls import call_of, recovered_call
-from otel_stall.dialects.registry import GENAI, MARKERS, dialect_of, dialect_of_library
+from otel_stall.dialects.registry import GENAI, dialect_of, dialect_of_library, is_unmarked
 from otel_stall.dialects.span import RawSpan
 from otel_stall.dialects.stamps import ORIGINS, USUAL_WINDOW, stamped_call
 from otel_stall.dialects.values import integer, text
@@ -53,7 +53,7 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
         return [row(stamped_role, **columns, **_stamped(span, stamped_role, previews))]
 
     dialect = dialect_of(span.library, attributes)
-    plain = MARKERS.isdisjoint(attributes) and dialect_of_library(span.library) is None
+    plain = is_unmarked(attributes) and dialect_of_library(span.library) is None
     role = "other" if plain else dialect.role(span.name, attributes)
     if role == "other":
         # A trace with no agent span is a run all the same, and its root tells how that ended.

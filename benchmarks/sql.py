@@ -33,6 +33,7 @@ from otel_stall.store.folder import CACHE_FOLDER, Store
 
 BASELINE = "SELECT agent, tool, count(*), avg(duration_ns) FROM read_parquet(?, hive_partitioning = false) GROUP BY ALL"
 RULE = "SELECT stall_reason, count(*) AS runs, sum(calls) AS calls FROM runs GROUP BY 1 ORDER BY 1"
+PRICES = "SELECT sum(calls_after) FROM runs"
 
 
 class Cost(NamedTuple):
@@ -67,11 +68,11 @@ def profile(location: str, unit_s: float) -> None:
 
         setattr(owner, name, charged)
 
-    charge(slices.Session, "_define", lambda _, name, *__: None if name == "arrivals" else name)  # supply has that
+    charge(slices.Session, "_define", lambda _, name, *__: name)
     charge(slices.Slicer, "_index", lambda *_: "the index of traces")
-    charge(slices, "supply", lambda *_: "copies and midnights")
+    charge(slices, "supply", lambda *_: "midnights")
     charge(slices, "rows_by_slice", lambda *_: "writing the cache")
-    charge(slices.Slicer, "_keep", lambda _, key, item, rows: None if item == "index" else "writing the cache")
+    charge(slices.Slicer, "_keep", lambda _, key, item, rows: None if item == "counts" else "writing the cache")
     began = time.process_time()
     query(location, RULE)
     del spent[None]
@@ -144,6 +145,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         rule = measure(query, store, RULE, times=min(times, 2), cold=True)
         show("The whole rule", rule, floor, 25, 1.5)
         measure(profile, store, floor.cpu_s, times=1, cold=True)
+        show("Then every stop priced", measure(query, store, PRICES, times=1), floor)
+        show("Both at once", measure(query, store, PRICES, times=1, cold=True), floor)
         for name in ("report", "tune"):
             show(f"{name}, with the cache", measure(command, store, name, times=times), floor, 3)
         by_tool = "SELECT tool, count(*), avg(seconds) FROM calls GROUP BY tool"

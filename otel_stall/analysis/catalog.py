@@ -55,11 +55,14 @@ def definitions() -> Mapping[str, Definition]:
     return found
 
 
-def required(names: Collection[str], *, through_tables: bool) -> list[str]:
-    """Those of these names that are sources, tables or views, with all that they read, in order."""
+def required(names: Collection[str], *, through_tables: bool, held: Collection[str] = ()) -> list[str]:
+    """Those of these names that are sources, tables or views, with all that they read, in order.
+
+    What is `held` already needs nothing.
+    """
     wanted = set(names)
     for definition in reversed(list(definitions().values())):
-        if definition.name in wanted and (through_tables or not definition.is_sliced):
+        if definition.name in wanted and definition.name not in held and (through_tables or not definition.is_sliced):
             wanted |= definition.reads
     return [name for name in (*SOURCES, *definitions()) if name in wanted]
 

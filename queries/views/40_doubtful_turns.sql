@@ -1,20 +1,22 @@
 -- One row per turn that cannot be judged, because a span in or beside it is missing. The rule takes it for fresh.
 -- A live scope numbers its calls and turns. Its own span, and a verdict's, carry the numbers that would have come next.
 CREATE OR REPLACE TEMP TABLE doubtful_turns AS
-WITH gapped_scopes AS (
-    SELECT scope_key, coalesce(max(CASE WHEN role = 'tool' THEN last_seq END), 0) AS last_call_seq
-    FROM scope_totals
-    WHERE numbered > 0 AND origin IN ('guard', 'adapter', 'processor')
-    GROUP BY scope_key
-    HAVING max(last_seq) <> sum(CASE WHEN role = 'tool' THEN numbered ELSE 0 END) + 1
-        OR max(last_seq) > coalesce(max(CASE WHEN role <> 'tool' THEN last_seq END), 0)
-        OR max(last_seq) = max(CASE WHEN role = 'tool' THEN last_seq END)
+WITH numbered AS NOT MATERIALIZED (
+    SELECT run_key, scope_key, turn, live_seq AS seq, is_call FROM outline WHERE live_seq IS NOT NULL
 ),
 
-numbered AS (
-    SELECT run_key, scope_key, turn, seq, role = 'tool' AS is_call
-    FROM members
-    WHERE seq IS NOT NULL AND origin IN ('guard', 'adapter', 'processor')
+numbering AS (
+    SELECT
+        scope_key,
+        count(CASE WHEN is_call THEN 1 END) AS calls,
+        coalesce(max(CASE WHEN is_call THEN seq END), 0) AS last_call_seq,
+        max(seq) AS last_seq
+    FROM numbered
+    GROUP BY scope_key
+),
+
+gapped_scopes AS (
+    SELECT scope_key, last_call_seq FROM numbering WHERE last_seq <> calls + 1 OR last_seq = last_call_seq
 ),
 
 neighbours AS (

@@ -1,25 +1,29 @@
 -- One row per call of a turn that might be anything but plain progress, or that the turn after it has to know of.
 -- Most turns are neither. They are told from a few narrow columns, and leaving them out is what keeps the rule cheap.
 CREATE OR REPLACE TEMP TABLE candidate_steps AS
-WITH outline AS MATERIALIZED (
-    SELECT scope_key, turn, call_key, answer, only_sleeps, pending OR sleeps OR only_sleeps AS may_wait FROM steps
+WITH counted AS NOT MATERIALIZED (
+    SELECT * FROM outline WHERE is_call AND turn IS NOT NULL
 ),
 
 -- One number is cheaper to group by than two. A clash only lets a few more calls through to the exact step.
 recurring_keys AS (
-    SELECT xor(scope_key, call_key) AS scoped_key FROM outline GROUP BY xor(scope_key, call_key) HAVING count(*) > 1
+    SELECT xor(scope_key, call_key) AS scoped_key FROM counted GROUP BY xor(scope_key, call_key) HAVING count(*) > 1
 ),
 
 repeats AS (
     SELECT
         scope_key, call_key, turn,
         turn - lag(turn) OVER (PARTITION BY scope_key, call_key ORDER BY turn) AS turns_ago
-    FROM outline SEMI JOIN recurring_keys ON scoped_key = xor(scope_key, call_key)
+    FROM counted SEMI JOIN recurring_keys ON scoped_key = xor(scope_key, call_key)
     QUALIFY turns_ago > 0
 ),
 
 answered AS (
-    SELECT scope_key, turn, answer FROM outline WHERE answer IS NOT NULL
+    SELECT scope_key, turn, answer FROM counted WHERE answer IS NOT NULL
+),
+
+waits AS (
+    SELECT scope_key, turn, only_sleeps FROM counted WHERE only_sleeps IS NOT NULL
 ),
 
 echoes AS (
@@ -30,7 +34,7 @@ echoes AS (
 suspects AS (
     SELECT scope_key, turn FROM repeats
     UNION ALL
-    SELECT scope_key, turn FROM outline WHERE only_sleeps
+    SELECT scope_key, turn FROM waits WHERE only_sleeps
 ),
 
 -- The turn before matters only to a wait, which it may begin, and to churn.
@@ -38,20 +42,24 @@ candidates AS (
     SELECT scope_key, turn FROM suspects
     UNION ALL
     SELECT scope_key, turn - 1 FROM suspects
-    SEMI JOIN (SELECT DISTINCT scope_key FROM outline WHERE may_wait) AS waiting_scopes USING (scope_key)
+    SEMI JOIN (SELECT DISTINCT scope_key FROM waits) AS waiting_scopes USING (scope_key)
     UNION ALL
     SELECT scope_key, turn FROM echoes
     UNION ALL
     SELECT scope_key, turn - 1 FROM echoes
+),
+
+fetched AS (
+    SELECT * FROM steps
+    SEMI JOIN (SELECT xor(scope_key, turn) AS scoped_turn FROM candidates) AS candidate_turns
+        ON scoped_turn = xor(scope_key, turn)
 )
 
 SELECT
-    run_key, scope_key, turn, agent, max_stalls, start_ns, end_ns, span_id, tool, call_fp, call_key, answer,
+    run_key, scope_key, turn, agent, max_stalls, start_ns, end_ns, span_id, tool, call_key, answer,
     -- An imported call's id is its place in the file, which settles calls that share a time.
     CASE WHEN origin = 'import' THEN span_id ELSE seq END AS place,
     coalesce(wrote, false) AS wrote, failed, empty, pending, sleeps, only_sleeps, max_polls, pending_timeout_s,
     NOT only_sleeps AND (coalesce(wrote, false) OR coalesce(turns_ago > window_turns, true)) AS progressed,
     coalesce(turns_ago = 1, false) AS in_turn_before
-FROM steps
-SEMI JOIN (SELECT DISTINCT scope_key, turn FROM candidates) AS candidate_turns USING (scope_key, turn)
-LEFT JOIN repeats USING (scope_key, call_key, turn);
+FROM repeats RIGHT JOIN fetched USING (scope_key, call_key, turn);

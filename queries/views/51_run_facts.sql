@@ -1,61 +1,43 @@
 -- One row per run, with all that its own spans tell. Outcomes that came later are added in runs.
 CREATE OR REPLACE TEMP TABLE run_facts AS
-WITH totals AS (
+WITH top_spans AS MATERIALIZED (
     SELECT
-        run_key,
-        min(trace_key) AS trace_key,
-        min(start_ns) AS start_ns,
-        max(end_ns) AS end_ns,
-        CAST(sum(CASE WHEN role = 'tool' THEN spans ELSE 0 END) AS BIGINT) AS calls,
-        CAST(sum(CASE WHEN role = 'tool' THEN blind ELSE 0 END) AS BIGINT) AS blind_calls,
-        CAST(sum(CASE WHEN role <> 'agent' THEN input_tokens END) AS BIGINT) AS input_tokens,
-        CAST(sum(CASE WHEN role <> 'agent' THEN output_tokens END) AS BIGINT) AS output_tokens,
-        min(service) AS service,
-        min(version) AS version,
-        min_by(agent, CASE WHEN agent IS NOT NULL THEN start_ns END) AS agent,
-        min_by(model, CASE WHEN model IS NOT NULL THEN start_ns END) AS model,
-        min(max_stalls) AS max_stalls,
-        min(nudge_at) AS nudge_at,
-        coalesce(bool_or(haltable), false) AS haltable,
-        coalesce(bool_or(halted), false) AS halted,
-        coalesce(bool_or(origin IN ('guard', 'adapter', 'processor')), false) AS live
-    FROM scope_totals
-    GROUP BY run_key
-),
-
-top_spans AS NOT MATERIALIZED (
-    SELECT * FROM members WHERE role = 'agent' AND scope_key = run_key
+        run_key, start_ns, span_id, trace_id, run_id, service, version, agent, model, labels,
+        input_tokens, output_tokens, reason, outcome, max_stalls
+    FROM members
+    WHERE role = 'agent' AND scope_key = run_key
 ),
 
 -- Of several, the first counts. Only their places are sorted, which costs a third of sorting their rows.
 later_spans AS (
     SELECT run_key, start_ns, span_id FROM top_spans
+    SEMI JOIN (SELECT run_key FROM top_spans GROUP BY run_key HAVING count(*) > 1) AS several USING (run_key)
     QUALIFY row_number() OVER (PARTITION BY run_key ORDER BY start_ns, span_id) > 1
 ),
 
-own_spans AS (
+own_spans AS NOT MATERIALIZED (
     SELECT * FROM top_spans ANTI JOIN later_spans USING (run_key, start_ns, span_id)
 ),
 
--- Where a run's own span is missing or has no id, a sub-agent's or a verdict's may tell.
-other_ids AS (
-    SELECT run_key, min(run_id) AS run_id
-    FROM members
-    WHERE role IN ('agent', 'verdict') AND run_id IS NOT NULL
+-- Where a run's own span is missing or lacks a name, the others may tell. Text is dear, so only those runs are read.
+unnamed AS (
+    SELECT trace_key FROM run_totals
+    LEFT JOIN own_spans AS own USING (run_key)
+    WHERE own.run_id IS NULL OR own.service IS NULL OR own.agent IS NULL OR own.max_stalls IS NULL
+        OR (own.version IS NULL AND has_version)
+),
+
+others AS (
+    SELECT
+        run_key,
+        min(trace_id) AS trace_id,
+        min(CASE WHEN role IN ('agent', 'verdict') THEN run_id END) AS run_id,
+        min(service) AS service,
+        min(version) AS version,
+        min_by(agent, start_ns) AS agent,
+        min(max_stalls) AS max_stalls
+    FROM members SEMI JOIN unnamed USING (trace_key)
     GROUP BY run_key
-),
-
--- Where it is missing, any span of the trace has the trace's id.
-headless AS (
-    SELECT trace_key FROM scope_totals
-    GROUP BY trace_key, run_key
-    HAVING NOT bool_or(role = 'agent' AND coalesce(scope_key = run_key, false))
-),
-
-trace_ids AS (
-    SELECT trace_key, min(trace_id) AS trace_id
-    FROM stored_spans SEMI JOIN headless USING (trace_key)
-    GROUP BY trace_key
 ),
 
 live_stalls AS (
@@ -64,12 +46,6 @@ live_stalls AS (
 
 peaks AS (
     SELECT run_key, max(stalls) AS peak_stalls FROM verdicts GROUP BY run_key
-),
-
-first_stops AS (
-    SELECT * FROM stops
-    WHERE max_stalls BETWEEN from_stalls AND to_stalls
-    QUALIFY row_number() OVER (PARTITION BY run_key ORDER BY stop_call) = 1
 ),
 
 -- An application may record the outcome on a span of its own, such as the request's, around the agent's.
@@ -83,11 +59,11 @@ trace_outcomes AS (
 SELECT
     totals.run_key,
     totals.trace_key,
-    coalesce(own.trace_id, trace_ids.trace_id) AS trace_id,
-    coalesce(own.run_id, other_ids.run_id, own.trace_id, trace_ids.trace_id) AS run_id,
-    coalesce(own.service, totals.service) AS service,
-    coalesce(own.version, totals.version) AS version,
-    coalesce(own.agent, totals.agent) AS agent,
+    coalesce(own.trace_id, others.trace_id) AS trace_id,
+    coalesce(own.run_id, others.run_id, own.trace_id, others.trace_id) AS run_id,
+    coalesce(own.service, others.service) AS service,
+    coalesce(own.version, others.version) AS version,
+    coalesce(own.agent, others.agent) AS agent,
     coalesce(own.model, totals.model) AS model,
     own.labels,
     totals.start_ns,
@@ -98,29 +74,22 @@ SELECT
     coalesce(totals.output_tokens, own.output_tokens) AS output_tokens,
     coalesce(peaks.peak_stalls, 0) AS peak_stalls,
     own.reason,
-    first_stops.reason AS stall_reason,
-    first_stops.stop_call,
-    first_stops.agent AS stall_agent,
-    first_stops.tool AS stall_tool,
-    first_stops.call_fp AS stall_call_fp,
-    first_stops.calls_after,
-    first_stops.input_tokens_after,
-    first_stops.output_tokens_after,
-    first_stops.seconds_after,
+    first_stalls.reason AS stall_reason,
+    first_stalls.agent AS stall_agent,
+    first_stalls.tool AS stall_tool,
     coalesce(own.outcome, trace_outcomes.outcome) AS outcome,
-    coalesce(own.max_stalls, totals.max_stalls) AS max_stalls,
+    coalesce(own.max_stalls, others.max_stalls) AS max_stalls,
     totals.nudge_at,
     totals.haltable,
     totals.halted,
     totals.live,
     live_stalls.reason AS live_stall_reason,
     own.run_key IS NOT NULL AND doubted.run_key IS NULL AS complete
-FROM totals
+FROM run_totals AS totals
 LEFT JOIN own_spans AS own ON own.run_key = totals.run_key
-LEFT JOIN other_ids ON other_ids.run_key = totals.run_key
-LEFT JOIN trace_ids ON trace_ids.trace_key = totals.trace_key
+LEFT JOIN others ON others.run_key = totals.run_key
 LEFT JOIN live_stalls ON live_stalls.run_key = totals.run_key
 LEFT JOIN peaks ON peaks.run_key = totals.run_key
-LEFT JOIN first_stops ON first_stops.run_key = totals.run_key
+LEFT JOIN first_stalls ON first_stalls.run_key = totals.run_key
 LEFT JOIN trace_outcomes ON trace_outcomes.trace_key = totals.trace_key
 LEFT JOIN (SELECT DISTINCT run_key FROM doubtful_turns) AS doubted ON doubted.run_key = totals.run_key;

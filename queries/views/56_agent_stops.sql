@@ -8,7 +8,7 @@ WITH stuck_turns AS (
 
 -- The last turn that made progress is the scope's last, or comes just before one that did not.
 contenders AS (
-    SELECT scope_key, last_turn AS turn FROM scope_totals WHERE role = 'tool'
+    SELECT scope_key, last_turn AS turn FROM scope_agents
     UNION ALL
     SELECT scope_key, turn - 1 FROM stuck_turns
 ),

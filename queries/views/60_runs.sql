@@ -36,4 +36,6 @@ SELECT
     max_stalls, nudge_at, haltable, halted, live, live_stall_reason,
     blind_calls > 0 AS blind,
     complete
-FROM dated LEFT JOIN late_outcomes USING (run_key);
+FROM dated
+LEFT JOIN first_stops USING (run_key)
+LEFT JOIN late_outcomes USING (run_key);

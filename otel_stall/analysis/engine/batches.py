@@ -17,7 +17,7 @@ from otel_stall.store.layout import MERGED_FILE
 
 KINDS = ("within", "overnight", "longer")
 """A slice holds the traces that begin on one day and lie within it, go on to the next, or go further."""
-_SLICES_IN_PLACE = 2.5
+_SLICES_IN_PLACE = 3.5
 """How many full slices a batch holds if it leaves their spans in the files. If it copies them, it holds one.
 
 More would gain nothing: its hash tables would outgrow the processor's cache.

@@ -5,23 +5,27 @@ from collections.abc import Collection, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otel_stall.analysis.catalog import before_runs, definitions, offered
+from otel_stall.analysis.catalog import before_runs, definitions, offered, required
 from otel_stall.analysis.engine.batches import KINDS, Batch
 from otel_stall.analysis.engine.session import Session, judged_at
 from otel_stall.errors import InputError
 from otel_stall.store.folder import SpanFile, Store
 
+_IDENTITY = "trace_key, span_id, start_ns, ingested_ns"
+
 
 def supply(session: Session, store: Store, batch: Batch, max_stalls: int | None) -> None:
     """Define `batch`, which says what slice each trace is in, and `stored_spans`, which may have others too."""
+    copied_days = {file.day for file in batch.copied}
     bounds = ", ".join(
-        f"({number}, DATE '{piece.key.day}', {KINDS.index(piece.key.kind)}, {piece.lowest}, {piece.highest})"
+        f"({number}, DATE '{piece.key.day}', {KINDS.index(piece.key.kind)}, {piece.lowest}, {piece.highest}, "
+        f"{not copied_days.isdisjoint(piece.days)})"
         for number, piece in enumerate(batch.slices)
     )
     session.execute(
         f"""CREATE TEMP TABLE batch AS
-        SELECT slice, trace_key
-        FROM engine.homes JOIN (VALUES {bounds}) AS bounds(slice, first_day, kind, lowest, highest)
+        SELECT slice, trace_key, is_copied
+        FROM engine.homes JOIN (VALUES {bounds}) AS bounds(slice, first_day, kind, lowest, highest, is_copied)
             USING (first_day, kind)
         WHERE trace_key BETWEEN lowest AND highest"""
     )
@@ -30,31 +34,81 @@ def supply(session: Session, store: Store, batch: Batch, max_stalls: int | None)
         lowest, highest = min(piece.lowest for piece in batch.slices), max(piece.highest for piece in batch.slices)
         within = f"WHERE trace_key BETWEEN {lowest} AND {highest}"
 
-    def spans(files: Sequence[SpanFile]) -> str:
-        return f"SELECT {judged_at(max_stalls)} FROM {session.scan(store, [f.path for f in files])}"
+    def scan(files: Sequence[SpanFile]) -> str:
+        return session.scan(store, [file.path for file in files])
 
-    sources = [f"{spans(batch.in_place)} {within}"] if batch.in_place else []
+    columns, sources = judged_at(max_stalls), []
+    if batch.in_place:
+        row_id = "(file_index::BIGINT << 32) | file_row_number"
+        sources.append(f"SELECT {columns}, {row_id} AS row_id FROM {scan(batch.in_place)} {within}")
     if batch.copied:
-        session.execute(f"CREATE TEMP TABLE copied AS {spans(batch.copied)} SEMI JOIN batch USING (trace_key) {within}")
-        sources.append("SELECT * FROM copied")
-    session.execute(f"CREATE TEMP VIEW stored_spans AS {' UNION ALL '.join(sources)}")
+        session.execute(
+            f"""CREATE TEMP TABLE copied AS SELECT {columns} FROM {scan(batch.copied)}
+            SEMI JOIN (SELECT trace_key FROM batch WHERE is_copied) AS wanted USING (trace_key) {within}"""
+        )
+        sources.append("SELECT *, ~rowid AS row_id FROM copied")
     session.execute("SET SESSION parquet_metadata_cache = true")  # those in place are read a dozen times
-    if batch.in_place and (unmerged := batch.unmerged()) is not None:
-        condition = f"SEMI JOIN ({spans(unmerged)}) AS unmerged USING (trace_key)" if unmerged else "WHERE false"
-        session.narrow("arrivals", condition)
+    session.execute(f"CREATE TEMP VIEW stored_rows AS {' UNION ALL '.join(sources)}")
+    session.execute("CREATE TEMP VIEW stored_spans AS SELECT * EXCLUDE (row_id) FROM stored_rows")
+
+    arrivals = f"SELECT {_IDENTITY}, row_id FROM stored_rows"
+    unmerged = batch.unmerged() if batch.in_place else None
+    if unmerged:
+        for key in ("span_id", "trace_key"):  # one after the other is quicker than both at once
+            arrivals += f" SEMI JOIN (FROM {scan(unmerged)}) AS unmerged_{key} USING ({key})"
+    elif unmerged is not None:
+        arrivals += " WHERE false"
+    session.redefine("arrivals", arrivals, is_table=unmerged is not None)
+    # The other traces would look like runs with parts missing, which are dear.
+    totals = f"SELECT * FROM ({definitions()['run_totals'].select}) AS totals SEMI JOIN batch USING (trace_key)"
+    session.redefine("run_totals", totals, is_table=True)
 
 
 def build(session: Session, batch: Batch, tables: Collection[str]) -> set[str]:
     """Build these tables, and return the names of all that are worth keeping."""
-    session.build(tables if before_runs().issuperset(tables) else [*tables, *_offered_tables()])
-    # Later questions will want the other tables too, but a second copy of many spans waits to be asked for.
+    _drop_copies_by_row(session)
+    _skip_needless_placing(session)
+    session.build([*tables, *_companions(batch, tables)])
+    # A second copy of many spans waits to be asked for.
     few = sum(piece.weight for piece in batch.slices) / 100
-    extras = [name for name in _offered_tables() if name in session.sizes]
+    extras = [name for name in offered_tables() if name in session.sizes]
     return {*tables, *(name for name in extras if name not in before_runs() or session.sizes[name] < few)}
 
 
-def _offered_tables() -> list[str]:
+def offered_tables() -> list[str]:
     return [name for name in offered() if name in definitions() and definitions()[name].is_sliced]
+
+
+def _drop_copies_by_row(session: Session) -> None:
+    """Every pass over `spans` leaves out the copies. By row number that takes a third of what it does by identity."""
+    session.build(["copies", "twins"])
+    spans = "SELECT * EXCLUDE (row_id) FROM stored_rows"
+    if session.sizes["copies"]:
+        session.build(["arrivals"])
+        session.execute(f"CREATE TEMP TABLE stale AS SELECT row_id FROM arrivals SEMI JOIN copies USING ({_IDENTITY})")
+        spans += " ANTI JOIN stale USING (row_id)"
+    session.redefine("spans", f"{spans} UNION ALL FROM twins" if session.sizes["twins"] else spans, is_table=False)
+
+
+def _skip_needless_placing(session: Session) -> None:
+    """Just to plan the steps that would place nothing takes a twentieth of the whole time."""
+    if "placed" not in session.sizes:
+        session.build(["loose_traces", "stamped_members"])
+        if not session.sizes["loose_traces"]:
+            session.execute("CREATE TEMP TABLE none_placed AS SELECT * FROM stamped_members LIMIT 0")
+            session.hold("placed", "none_placed")
+    if session.sizes.get("placed") == 0:
+        session.redefine("members", definitions()["stamped_members"].select, is_table=False)
+
+
+def _companions(batch: Batch, tables: Collection[str]) -> list[str]:
+    """The tables that later questions will want, and that would cost much more then than now."""
+    if before_runs().issuperset(tables):
+        return []
+    spans_are_cheap = batch.in_place and all(piece.is_placed for piece in batch.slices)
+    if spans_are_cheap and set(tables) <= set(required(["run_facts"], through_tables=True)):
+        return ["run_facts"]  # pricing the stops can wait, and will then start from the rule's verdicts
+    return offered_tables()
 
 
 def rows_by_slice(session: Session, table: str, slices: int) -> Iterator[pa.Table]:

@@ -42,11 +42,12 @@ def encoded(rows: pa.Table) -> memoryview:
     """The rows as Parquet that is quick to read: plain counts would spend most of a query in zstd."""
     repetitive = [field.name for field in rows.schema if field.type == pa.string() and "_id" not in field.name]
     counts = [field.name for field in rows.schema if pa.types.is_integer(field.type) and "_key" not in field.name]
+    hashes = ("_id", "_key")
     sink = pa.BufferOutputStream()
     pq.write_table(
         rows,
         sink,
-        compression="zstd",
+        compression={name: "none" if name.endswith(hashes) else "zstd" for name in rows.column_names},
         use_dictionary=repetitive,
         column_encoding=dict.fromkeys(counts, "DELTA_BINARY_PACKED"),
         write_statistics=False,

@@ -12,12 +12,14 @@ import duckdb
 import pyarrow as pa
 
 from otel_stall.analysis.catalog import before_runs
+from otel_stall.analysis.engine import pricing
 from otel_stall.analysis.engine.base import Engine
 from otel_stall.analysis.engine.cache import Cache
 from otel_stall.analysis.engine.listing import extent_query
 from otel_stall.analysis.engine.selection import Selection
 from otel_stall.analysis.engine.session import MEMORY_VARIABLE, Session, judged_at
 from otel_stall.analysis.engine.slices import Slicer
+from otel_stall.errors import InputError
 from otel_stall.store.folder import Store
 from otel_stall.store.schema import OUTCOMES
 
@@ -36,7 +38,23 @@ class DuckEngine(Engine):
         self._session.execute("CREATE SCHEMA engine")
         self._slicer: Slicer | None = None
         self._few: bool | None = None
+        self._wants_prices = not pricing.COLUMNS.keys().isdisjoint(selection.where)
         super().__init__(store, selection)
+
+    def query(self, sql: str, tables: Mapping[str, pa.Table] | None = None) -> pa.Table:
+        if self._defers_pricing() and not pricing.likely_uses(sql):
+            try:
+                return super().query(sql, tables)
+            except InputError as error:
+                if pricing.UNPRICED not in str(error):
+                    raise
+        if not self._wants_prices:
+            self._wants_prices = True
+            self._forget(["first_stops"])
+        return super().query(sql, tables)
+
+    def _defers_pricing(self) -> bool:
+        return self._slicer is not None and not self._wants_prices
 
     def close(self) -> None:
         self._session.close()
@@ -83,6 +101,9 @@ class DuckEngine(Engine):
             self._create("all_stored_outcomes", "SELECT * FROM engine.stored_outcomes")
             self._has_outcomes = True
         left = set(names) - {"stored_outcomes"}
+        if "first_stops" in left and self._defers_pricing():
+            self._create("all_first_stops", pricing.NO_STOPS)
+            left.remove("first_stops")
         if self._slicer is not None:
             of_spans = left & before_runs()
             in_memory = of_spans if of_spans and self._spans_are_few(self._slicer) else set()
@@ -110,6 +131,8 @@ class DuckEngine(Engine):
         return self._few
 
     def _create(self, name: str, select: str, *, is_table: bool = False) -> None:
+        if name == "runs" and self._defers_pricing():
+            select = pricing.without(select)
         self._session.execute(f"CREATE OR REPLACE TEMP {'TABLE' if is_table else 'VIEW'} {name} AS {select}")
 
     def _given(self, tables: Mapping[str, pa.Table]) -> contextlib.AbstractContextManager[None]:
@@ -134,4 +157,4 @@ def summarize(store: Store) -> None:
     """Bring the cache up to date, if it lies in the store, where every reader will find it."""
     if Cache.of(store).is_in(store) and sum(file.size_bytes for file in store.span_files()) >= SMALL_BYTES:
         with DuckEngine(store, Selection()) as engine:
-            engine.query("SELECT run_key FROM run_facts LIMIT 0")
+            engine.query("SELECT run_key FROM agent_stops LIMIT 0")

@@ -35,8 +35,9 @@ class Session:
         self._connection = connection
         connection.execute("SET enable_progress_bar = false")  # it would go to standard output
         self._built: set[str] = set()
+        self._redefined: dict[str, tuple[str, bool]] = {}
         self.sizes: dict[str, int] = {}
-        """The rows of each table that this session has built."""
+        """The rows of each table that this session has built, or holds."""
 
     @classmethod
     def connect(cls, spill_folder: str) -> Self:
@@ -67,12 +68,18 @@ class Session:
         threads = self.threads()
         callers = max(1, min(threads, len(jobs)))
         self.execute(f"SET threads = {threads - callers + 1}")  # a caller's own thread works too
+        # With a job on every core, threads that read ahead only take time from those. DuckDB has them from 2.0 on.
+        readers = self.rows("SELECT value FROM duckdb_settings() WHERE name = 'async_threads'")
+        if readers and callers == threads:
+            self.execute("SET async_threads = 0")
         pool = ThreadPoolExecutor(callers)
         try:
             return list(pool.map(work, jobs))
         finally:
             pool.shutdown(cancel_futures=True)
             self.execute(f"SET threads = {threads}")
+            if readers:
+                self.execute(f"SET async_threads = {readers[0][0]}")
 
     @contextlib.contextmanager
     def joins_as_written(self) -> Iterator[None]:
@@ -130,13 +137,19 @@ class Session:
 
     def build(self, names: Collection[str]) -> None:
         """Compute these tables from this session's `stored_spans`, with all that they need."""
-        for name in required(names, through_tables=True):
+        for name in required(names, through_tables=True, held=self._built):
             if name in definitions() and name not in self._built:
-                self._define(name, definitions()[name].select, definitions()[name].is_table)
+                usual = definitions()[name]
+                self._define(name, *self._redefined.get(name, (usual.select, usual.is_table)))
 
-    def narrow(self, name: str, clause: str) -> None:
-        """Build a view of `stored_spans` as a table, of only those rows that pass a join or a condition."""
-        self._define(name, f"SELECT * FROM ({definitions()[name].select}) AS every_row {clause}", is_table=True)
+    def redefine(self, name: str, select: str, *, is_table: bool) -> None:
+        """Give a quicker way to the rows that matter, for when this comes to be built."""
+        self._redefined[name] = select, is_table
+
+    def hold(self, name: str, source: str) -> None:
+        """Take a table's rows from what follows FROM, and do not build it."""
+        [(self.sizes[name],)] = self.rows(f"SELECT count(*) FROM {source}")
+        self._define(name, f"SELECT * FROM {source} WHERE {self.sizes[name] > 0}", is_table=False)
 
     def _define(self, name: str, select: str, is_table: bool) -> None:
         if is_table:

@@ -7,6 +7,7 @@ cached under the names of its files, its traces and the text of the SQL.
 """
 
 import datetime
+import functools
 import os
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
@@ -18,7 +19,7 @@ import pyarrow as pa
 
 from otel_stall.analysis.catalog import definitions
 from otel_stall.analysis.engine.batches import KINDS, Batch, Slice, batches
-from otel_stall.analysis.engine.building import build, rows_by_slice, supply
+from otel_stall.analysis.engine.building import build, offered_tables, rows_by_slice, supply
 from otel_stall.analysis.engine.cache import Cache, Key, digest, encoded
 from otel_stall.analysis.engine.listing import Listing
 from otel_stall.analysis.engine.selection import Selection
@@ -29,26 +30,21 @@ SLICE_WEIGHT = 1_000_000
 """The most that a slice holds. A span weighs 1, and more if it has yet to be placed, which takes copies of it."""
 _UNSTAMPED_EXTRA = 2
 _FEW_UNSTAMPED = 0.05
-_LAYOUT = 2
+_LAYOUT = 3
 """Raise this when a change in this file, or in `building`, changes what an entry holds."""
 
-_INDEX = """
-    SELECT
-        trace_key, DATE '{day}' AS day,
-        count(*) AS spans, count(*) - count(origin) AS unstamped,
-        min(start_ns) AS first_ns, max(start_ns + duration_ns) AS last_ns
-    FROM {scan}
-    GROUP BY trace_key
-"""
+_INDEXES = {
+    "counts": "count(*) AS spans, count(*) - count(origin) AS unstamped",
+    "times": "min(start_ns) AS first_ns, max(start_ns + duration_ns) AS last_ns",
+}
+"""What is kept of each trace on each day. Only a query for a period needs the times."""
 _HOMES = """
     WITH crossing AS (SELECT trace_key FROM {scan} GROUP BY trace_key HAVING count(*) > 1)
-    SELECT trace_key, day AS first_day, day AS last_day, 0 AS kind, spans, unstamped, first_ns, last_ns
+    SELECT trace_key, day AS first_day, day AS last_day, 0 AS kind, spans, unstamped
     FROM {scan} ANTI JOIN crossing USING (trace_key)
     WHERE {is_own}
     UNION ALL
-    SELECT
-        trace_key, min(day), max(day), least(max(day) - min(day), 2),
-        sum(spans)::BIGINT, sum(unstamped)::BIGINT, min(first_ns), max(last_ns)
+    SELECT trace_key, min(day), max(day), least(max(day) - min(day), 2), sum(spans)::BIGINT, sum(unstamped)::BIGINT
     FROM {scan} SEMI JOIN crossing USING (trace_key)
     GROUP BY trace_key
     HAVING bool_or({is_own})
@@ -82,7 +78,7 @@ class Slicer:
 
     def weights_of(self, traces: str) -> dict[datetime.date, int]:
         """The days on which the traces in this table have spans, and the weight of those."""
-        scan = local_scan([self._index(day) for day in self.days])
+        scan = self._indexes(self.days, "counts")
         weight = f"spans + {_UNSTAMPED_EXTRA} * unstamped"
         select = f"SELECT day, sum({weight}) FROM {scan} SEMI JOIN {traces} USING (trace_key) GROUP BY day"
         return dict(self._session.rows(select))
@@ -93,23 +89,20 @@ class Slicer:
             return {}
 
         def is_cached(piece: Slice) -> bool:
-            return all(self._fetch(piece.key, self._item(piece, table)) for table in tables)
+            return all(self._has(piece, table) for table in tables)
 
         with ThreadPoolExecutor(self._session.threads()) as pool:
             found = list(pool.map(is_cached, self._slices))
         stale = [piece for piece, is_found in zip(self._slices, found, strict=True) if not is_found]
         if stale:
             self._build_all(stale, tables)
-        return {
-            table: local_scan([self._copies[piece.key, self._item(piece, table)] for piece in self._slices])
-            for table in tables
-        }
+        return {table: self._scan(self._slices, table) for table in tables}
 
     def _plan(self) -> Iterator[Slice]:
         rule = digest([_LAYOUT, *(definition[:3] for definition in definitions().values())])
         rows = self._session.rows(
             f"""SELECT first_day, kind, max(last_day), sum(spans), sum(unstamped), count(*), bit_xor(trace_key)
-            FROM ({self._homes(self.days)}) GROUP BY ALL ORDER BY ALL"""
+            FROM ({self._homes()}) GROUP BY ALL ORDER BY ALL"""
         )
         parts: dict[datetime.date, int] = {}
         for first, kind, last, spans, unstamped, *traces in rows:
@@ -124,34 +117,41 @@ class Slicer:
                 yield Slice(Key(first, KINDS[kind], state), days, lowest, beyond - 1, weight // count, is_placed)
 
     def _extent_ns(self, days: Collection[datetime.date]) -> tuple[int, int]:
-        [(first_ns, last_ns)] = self._session.rows(f"SELECT min(first_ns), max(last_ns) FROM ({self._homes(days)})")
+        scan = self._indexes(days, "times")
+        [(first_ns, last_ns)] = self._session.rows(
+            f"""SELECT min(first_ns), max(last_ns)
+            FROM {scan} SEMI JOIN (SELECT trace_key FROM {scan} WHERE {self._is_own()}) AS own USING (trace_key)"""
+        )
         return first_ns or 0, last_ns or 0
 
-    def _homes(self, days: Collection[datetime.date]) -> str:
+    def _homes(self) -> str:
         """A query with a row for each trace that has a span on the selection's own days."""
+        return _HOMES.format(scan=self._indexes(self.days, "counts"), is_own=self._is_own())
+
+    def _is_own(self) -> str:
+        return f"day BETWEEN DATE '{min(self._own_days)}' AND DATE '{max(self._own_days)}'"
+
+    def _indexes(self, days: Collection[datetime.date], index: str) -> str:
+        """What to write after FROM for one of the `_INDEXES` of these days."""
         for day in days:
             if day not in self._index_keys:
                 files = [(os.path.basename(file.path), file.size_bytes) for file in self._listing.days[day]]
                 self._index_keys[day] = Key(day, "traces", digest([_LAYOUT, *files]))
-        if missing := [day for day in sorted(days) if not self._fetch(self._index_keys[day], "index")]:
-            self._session.share_out(self._index, missing)
-        paths = [self._index(day) for day in sorted(days)]
-        is_own = f"day BETWEEN DATE '{min(self._own_days)}' AND DATE '{max(self._own_days)}'"
-        return _HOMES.format(scan=local_scan(paths), is_own=is_own)
+        if missing := [day for day in sorted(days) if not self._fetch(self._index_keys[day], index)]:
+            self._session.share_out(lambda day: self._index(day, index), missing)
+        return local_scan([self._copies[self._index_keys[day], index] for day in sorted(days)])
 
-    def _index(self, day: datetime.date) -> str:
-        key = self._index_keys[day]
-        if not self._fetch(key, "index"):
-            with closing(self._session.sibling()) as session:
-                scan = session.scan(self._store, [file.path for file in self._listing.days[day]])
-                self._keep(key, "index", session.table(_INDEX.format(day=day, scan=scan)))
-        return self._copies[key, "index"]
+    def _index(self, day: datetime.date, index: str) -> None:
+        with closing(self._session.sibling()) as session:
+            scan = session.scan(self._store, [file.path for file in self._listing.days[day]])
+            select = f"SELECT trace_key, DATE '{day}' AS day, {_INDEXES[index]} FROM {scan} GROUP BY trace_key"
+            self._keep(self._index_keys[day], index, session.table(select))
 
     def _build_all(self, slices: Sequence[Slice], tables: Collection[str]) -> None:
         if not self._has_homes:
             self._session.execute(
                 f"""CREATE OR REPLACE TABLE engine.homes AS
-                SELECT first_day, kind, trace_key FROM ({self._homes(self.days)}) ORDER BY ALL"""
+                SELECT first_day, kind, trace_key FROM ({self._homes()}) ORDER BY ALL"""
             )
             self._has_homes = True
         work = batches(slices, self._listing, self._store.is_local, self._max_weight, self._session.threads())
@@ -161,12 +161,21 @@ class Slicer:
     def _build(self, batch: Batch, tables: Collection[str]) -> None:
         with closing(self._session.sibling()) as session:
             supply(session, self._store, batch, self._max_stalls)
-            for table in build(session, batch, tables):
+            cached = {table for table in offered_tables() if all(self._has(piece, table) for piece in batch.slices)}
+            for table in cached:
+                session.hold(table, self._scan(batch.slices, table))
+            for table in build(session, batch, tables) - cached:
                 for piece, rows in zip(batch.slices, rows_by_slice(session, table, len(batch.slices)), strict=True):
                     self._keep(piece.key, self._item(piece, table), rows)
 
     def _item(self, piece: Slice, table: str) -> str:
         return f"{piece.lowest + 2**63:x}-{piece.highest + 2**63:x}.{self._max_stalls or 'recorded'}.{table}"
+
+    def _has(self, piece: Slice, table: str) -> bool:
+        return self._fetch(piece.key, self._item(piece, table))
+
+    def _scan(self, slices: Sequence[Slice], table: str) -> str:
+        return local_scan([self._copies[piece.key, self._item(piece, table)] for piece in slices])
 
     def _fetch(self, key: Key, item: str) -> bool:
         if (key, item) not in self._copies and (data := self._cache.get(key, item)) is not None:
@@ -174,7 +183,7 @@ class Slicer:
         return (key, item) in self._copies
 
     def _keep(self, key: Key, item: str, rows: pa.Table) -> None:
-        data = encoded(rows)
+        data = encoded(rows) if len(rows) else _encoded_empty(rows.schema)
         self._cache.put(key, item, data)
         self._copy(key, item, data)
 
@@ -182,3 +191,8 @@ class Slicer:
         path = Path(self._scratch, f"{key.day}.{key.kind}.{item}")
         path.write_bytes(data)
         self._copies[key, item] = str(path)
+
+
+@functools.lru_cache(maxsize=32)
+def _encoded_empty(schema: pa.Schema) -> memoryview:
+    return encoded(schema.empty_table())

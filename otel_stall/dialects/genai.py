@@ -18,6 +18,8 @@ from otel_stall.rule import names
 from otel_stall.rule.fingerprint import parsed
 
 OPERATION, OUTPUT = "gen_ai.operation.name", "gen_ai.output.messages"
+REQUEST = '"tool_call"'
+"""Stands in the JSON of a model's output once for each call that it asks for."""
 ROLES: dict[str, Role] = {
     "execute_tool": "tool",
     "invoke_agent": "agent",
@@ -77,7 +79,7 @@ class GenAI(Dialect):
     def calls_requested(self, attributes: Attributes) -> int:
         output = attributes.get(OUTPUT)
         if isinstance(output, str):
-            return output.count('"tool_call"')
+            return output.count(REQUEST)
         if isinstance(output, (list, tuple)):
             return sum(len(genai_message(message).requests) for message in output)
         return 0

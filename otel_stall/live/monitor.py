@@ -16,7 +16,7 @@ from otel_stall.live import health
 from otel_stall.live.probes import probing
 from otel_stall.live.scope import OnStall, Scope
 from otel_stall.live.scopes import Scopes
-from otel_stall.live.spans import open_to_stamps, stamp, times_of
+from otel_stall.live.spans import stamp, start_of
 from otel_stall.live.tree import Lane, Leaf, Node
 from otel_stall.rule import names
 from otel_stall.rule.call import Call, begin_call, finish_call
@@ -87,14 +87,13 @@ class Monitor:
     def ending(self, node: Node, end_ns: int) -> None:
         """The span is ending, and can still be stamped."""
         node.end_ns = end_ns
-        role, lane = node.started_as, node.started_in
-        if lane is None:
-            role = node.role()
-        elif role == "tool":
+        lane = node.started_in
+        if lane is not None:
             if node.overlap:
                 lane.in_flight.discard(node)
-            if self._usual_tool_ended(node, lane):
+            if node.is_usual and self._usual_tool_ended(node, lane):
                 return
+        role = node.role()
         if names.ORIGIN in node.attributes:  # the guard's, or one that another processor has counted
             if role == "tool" and node.attributes[names.ORIGIN] != "processor":
                 node.root_copies().note_guarded_call(node.attributes.get(names.TOOL, ""), end_ns)
@@ -112,15 +111,12 @@ class Monitor:
         scope = lane.scope
         if (
             scope is None
-            or node.parent is None
-            or node.parent.agent_lane is not lane
-            or node.library_dialect is not None
             or node.lanes is not None
             or scope.probes is not None
             or scope.run.unenforced is scope
             or len(self.nodes) > self._crowded
-            or (stamps := open_to_stamps(node.span)) is None
-            or (use := usual_use(node.read())) is None
+            or (use := usual_use(node.read(), node.library_dialect)) is None
+            or not isinstance(node.stamps, dict)
         ):
             return False
         if lane.requested and len(lane.seen) < lane.requested:
@@ -129,7 +125,7 @@ class Monitor:
             rules = for_tool(scope.policy, use.tool)
             call = begin_call(use.tool, use.args, rules, None, node.start_ns)
             finish_call(call, use.args, use.result, rules, end_ns=node.end_ns)
-            scope.record(call, _turn_id(node, lane, NO_HINTS), stamps)
+            scope.record(call, _turn_id(node, lane, NO_HINTS), node.stamps)
         return True
 
     def _tool_ended(self, node: Node) -> None:
@@ -301,7 +297,7 @@ def tool_began(node: Node, lane: Lane) -> None:
     if lane.models or node.step is not None:
         return
     lane.in_flight.add(node)
-    if len(lane.in_flight) != 1 or times_of(node.span)[0] < lane.busy_until_ns:
+    if len(lane.in_flight) != 1 or start_of(node.span) < lane.busy_until_ns:
         node.overlap = lane.overlaps = lane.overlaps or 1
         return
     previous = lane.overlaps

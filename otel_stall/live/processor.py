@@ -11,16 +11,17 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from otel_stall.config import load_policy
+from otel_stall.dialects.base import Dialect
 from otel_stall.dialects.genai import OPERATION
 from otel_stall.dialects.registry import dialect_of_library, is_unmarked
-from otel_stall.dialects.shortcuts import usual_role
+from otel_stall.dialects.shortcuts import is_unstamped, usual_role
 from otel_stall.live import health, metrics
 from otel_stall.live.monitor import Monitor, model_began, tool_began
 from otel_stall.live.probes import refuse_async
 from otel_stall.live.report import Report
 from otel_stall.live.sampler import warn_if_dropping
 from otel_stall.live.scope import Scope
-from otel_stall.live.spans import hook_serves, id_of, identity_of, processors_of, sampler_of, times_of, tracer_beside
+from otel_stall.live.spans import ending_of, hook_serves, id_of, identity_of, processors_of, sampler_of, tracer_beside
 from otel_stall.live.tree import Leaf, Node
 from otel_stall.rule.policy import Policy
 
@@ -55,6 +56,7 @@ class StallSpanProcessor(SpanProcessor):
         self._hooked_among: object = _NOT_MET
         self._wrapped_among: object = _NOT_MET
         self._plain_libraries: set[str] = set()
+        self._library_dialects: dict[str, Dialect] = {}
         metrics.publish(meter_provider)
         warn_if_dropping(getattr(trace.get_tracer_provider(), "sampler", None))
 
@@ -68,15 +70,13 @@ class StallSpanProcessor(SpanProcessor):
             nodes = self._nodes
             above = nodes.get(parent_id)
             parent = above.as_node() if type(above) is Leaf else above
-            if (
-                parent is None
-                or library not in self._plain_libraries
-                or span_id in nodes
-                or len(nodes) >= self._max_open_spans
-            ):
+            if parent is None or span_id in nodes or len(nodes) >= self._max_open_spans:
                 lane, is_leaf = None, False
+            elif library not in self._plain_libraries:
+                dialect, lane, is_leaf = self._library_dialects.get(library), parent.agent_lane, False
+                role = dialect.role(span.name, attributes) if dialect and lane and is_unstamped(attributes) else None
             elif OPERATION in attributes:
-                lane = parent.agent_lane
+                dialect, lane = None, parent.agent_lane
                 role = None if lane is None else usual_role(attributes)
                 is_leaf = role == "model"
             else:
@@ -96,8 +96,9 @@ class StallSpanProcessor(SpanProcessor):
                     self._wrap_end(span_id, leaf)
                 if lane is not None:
                     model_began(lane)
-            elif lane is not None and role == "tool":
+            elif lane is not None and role == "tool" and attributes:
                 node = nodes[span_id] = Node(span, attributes, parent, library, wrapped)
+                node.library_dialect, node.is_usual = dialect, True
                 if wrapped:
                     self._wrap_end(span_id, node)
                 tool_began(node, lane)
@@ -109,13 +110,14 @@ class StallSpanProcessor(SpanProcessor):
     def _on_ending(self, span: Span) -> None:
         """The SDK calls this from 1.40 on, which is cheaper than a wrapped `end`."""
         try:
-            span_id = id_of(span)
-            node = self._nodes.get(span_id)  # gone, if `end` was wrapped
-            if node is None or node.span is not span:
+            span_id, end_ns = ending_of(span)
+            found = self._nodes.pop(span_id, None)  # gone, if `end` was wrapped
+            if found is None:
                 return
-            self._nodes.pop(span_id, None)
-            if node.end_matters():
-                self._monitor.ending(node.as_node(), times_of(span)[1])
+            if found.span is not span:  # a later span has the same id
+                self._nodes[span_id] = found
+            elif (node := found.if_end_matters()) is not None:
+                self._monitor.ending(node, end_ns)
         except Exception as error:
             health.bug("processor", error)
 
@@ -142,9 +144,7 @@ class StallSpanProcessor(SpanProcessor):
             self._unhook(self._monitor.evict())
 
         if node.library not in self._plain_libraries:
-            node.library_dialect = dialect_of_library(node.library)
-            if node.library_dialect is None and len(self._plain_libraries) < _MAX_LIBRARIES:
-                self._plain_libraries.add(node.library)
+            node.library_dialect = self._library_dialects.get(node.library) or self._meet_library(node.library)
         if node.library_dialect is not None or OPERATION in node.attributes or not is_unmarked(node.attributes):
             self._monitor.started(node)
         # In the hook a span is closed to `set_attribute`, which `on_stall` may call as the span's scope ends,
@@ -152,6 +152,15 @@ class StallSpanProcessor(SpanProcessor):
         role = node.started_as
         if role == "agent" or (role != "model" and node.parent is None) or not node.attributes:
             self._unhook(node)
+
+    def _meet_library(self, library: str) -> Dialect | None:
+        dialect = dialect_of_library(library)
+        if len(self._plain_libraries) + len(self._library_dialects) < _MAX_LIBRARIES:
+            if dialect is None:
+                self._plain_libraries.add(library)
+            elif not dialect.outermost_is_agent and not dialect.hints_scopes:  # those need the long way
+                self._library_dialects[library] = dialect
+        return dialect
 
     def _unhook(self, node: Node) -> None:
         """Learn of a span's end by wrapping `end` after all."""
@@ -172,9 +181,9 @@ class StallSpanProcessor(SpanProcessor):
             found = self._nodes.pop(span_id, None)
             if found is not node and found is not None:
                 self._unhook(found.as_node())
-            if (found is not None or span.is_recording()) and node.end_matters():
+            if (found is not None or span.is_recording()) and (ending := node.if_end_matters()) is not None:
                 end_time = time.time_ns() if end_time is None else end_time
-                self._monitor.ending(node.as_node(), end_time)
+                self._monitor.ending(ending, end_time)
         except Exception as error:
             health.bug("processor", error)
         finally:

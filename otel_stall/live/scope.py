@@ -161,7 +161,8 @@ class Scope:
         """Count a finished call, and add its span's stamps to `stamps`. A new `turn_id` closes the turn before."""
         if self._pid != process.pid:  # parent and child would number different calls alike
             self._start_counting(_new_key())
-        tracker, stalled = self._tracker, None
+        tracker = self._tracker
+        stalled = None
         stamps |= self._stamps
         with process.lock:
             if call.kind != "ignore":
@@ -192,7 +193,7 @@ class Scope:
 
     def end_turn(self) -> None:
         """As `close_turn`. If nobody could tell, that is left to the next call, which takes the lock anyway."""
-        if self._tracker.closes_unseen():
+        if self._tracker.closes_unseen:
             self._turn_ended = True
         else:
             self.close_turn()

@@ -39,24 +39,29 @@ def identity_of(span: Any) -> tuple[int, int | None, str, Mapping[str, Any], obj
 
 
 def id_of(span: Any) -> int:
-    try:
-        return span._context[1]  # type: ignore[no-any-return]
-    except (AttributeError, TypeError):
-        return span.context.span_id  # type: ignore[no-any-return]
+    return span.context.span_id  # type: ignore[no-any-return]
 
 
-def times_of(span: Any) -> tuple[int, int]:
-    """When a span started and, once it has, when it ended. A property costs more than this call."""
+def start_of(span: Any) -> int:
+    """The public property costs more than this call."""
     try:
-        return span._start_time, span._end_time
+        return span._start_time  # type: ignore[no-any-return]
     except AttributeError:
-        return span.start_time, span.end_time
+        return span.start_time  # type: ignore[no-any-return]
+
+
+def ending_of(span: Any) -> tuple[int, int]:
+    """An ending span's id, and when it ends."""
+    try:
+        return span._context[1], span._end_time
+    except (AttributeError, TypeError):
+        return span.context.span_id, span.end_time
 
 
 class OpenSpan:
     """A span that has started. Once it has been `read` and given an `end_ns`, it is a `SpanView` for dialects."""
 
-    __slots__ = ("attributes", "end_ns", "failed", "library", "name", "span", "start_ns", "value_limit")
+    __slots__ = ("attributes", "end_ns", "failed", "library", "name", "span", "stamps", "start_ns", "value_limit")
 
     span: Any
     attributes: Mapping[str, Any]
@@ -71,7 +76,10 @@ class OpenSpan:
             self.start_ns: int = span._start_time
             self.failed: bool = span._status._status_code is _ERROR
             self.value_limit: int | None = span._attributes.max_value_len or NO_LIMIT
+            self.stamps: dict[str, Any] | None = span._attributes._dict
+            """As `open_to_stamps` gives it, for a span that has attributes."""
         except AttributeError:
+            self.stamps = None
             self.name, self.start_ns, self.failed = span.name, span.start_time, span.status.status_code is _ERROR
             self.value_limit = getattr(getattr(span, "_attributes", None), "max_value_len", None) or NO_LIMIT
         return self

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, final
 
 from otel_stall.dialects.base import Dialect, Role, ToolUse
-from otel_stall.dialects.genai import OPERATION, OUTPUT
+from otel_stall.dialects.genai import OPERATION, OUTPUT, REQUEST
 from otel_stall.dialects.openinference import SPAN_KIND
 from otel_stall.dialects.registry import dialect_of_attributes, is_unmarked
 from otel_stall.live.copies import Copies
@@ -69,6 +69,7 @@ class Node(OpenSpan):
         "agent_lane",
         "copies",
         "in_model",
+        "is_usual",
         "lanes",
         "library_dialect",
         "overlap",
@@ -100,6 +101,8 @@ class Node(OpenSpan):
         self.step: Node | None = None
         self.in_model = False
         """Whether it lies inside a model call's span, as a model client's does inside the framework's."""
+        self.is_usual = False
+        """Whether it started as a tool's span with no stamps, right under an agent's."""
         self.overlap = 0
         self.presumed_agent = False
         self.copies: Copies | None = None
@@ -107,10 +110,12 @@ class Node(OpenSpan):
     def as_node(self) -> Node:
         return self
 
-    def end_matters(self) -> bool:
-        """Whether there may be anything to do as the span ends."""
+    def if_end_matters(self) -> Node | None:
+        """The node, if there may be anything to do as the span ends."""
         attributes = self.attributes
-        return OPERATION in attributes or bool(self.lanes or self.library_dialect or not is_unmarked(attributes))
+        if OPERATION in attributes or self.lanes or self.library_dialect or not is_unmarked(attributes):
+            return self
+        return None
 
     def dialect(self) -> Dialect:
         return self.library_dialect or dialect_of_attributes(self.attributes)
@@ -203,12 +208,14 @@ class Leaf:
                 self.node = self.node or node
         return self.node
 
-    def end_matters(self) -> bool:
-        if self.node is not None:
-            return self.node.end_matters()
-        if self.lane is None:
-            return not is_unmarked(self.attributes)
-        # The calls that a model asks for, or asked for last time, may have to be recovered.
-        if self.lane.requested or OUTPUT in self.attributes or SPAN_KIND in self.attributes:
-            return self.as_node().end_matters()
-        return False
+    def if_end_matters(self) -> Node | None:
+        if self.node is None:
+            attributes = self.attributes
+            if self.lane is None:
+                if is_unmarked(attributes):
+                    return None
+            # The calls that a model asks for, or asked for last time, may have to be recovered.
+            elif not self.lane.requested and SPAN_KIND not in attributes:
+                if OUTPUT not in attributes or (type(output := attributes[OUTPUT]) is str and REQUEST not in output):
+                    return None
+        return self.as_node().if_end_matters()

@@ -16,7 +16,7 @@ NO_SNAPSHOT = ""
 """The `state_fp` of a call whose application has no snapshot function. `None` is a snapshot that failed."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Call:
     """One tool call. `None` is unknown, and unknown is never equal."""
 

@@ -18,7 +18,7 @@ from otel_stall.rule.fingerprint import utf8
 from otel_stall.rule.patterns import LazyPattern
 
 _MASK = b"\x00"
-_DIGIT = ord("0")
+_DIGIT, _HYPHEN = b"0-"
 _MIN_HEX_DIGITS = 16
 
 _SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz")
@@ -90,24 +90,33 @@ _MAYBE_VOLATILE = LazyPattern(
     rb")"
 )  # fmt: skip
 _MAYBE_UUID = LazyPattern(rb"-[0a-f]{4}-[0a-f]{12}")
+# A UUID or a time that is a whole JSON string. It becomes one mask whatever is around it, and changes nothing there.
+_QUOTED = LazyPattern(
+    rb'"[0-9a-f](?:[0-9a-f]{7}+-[0-9a-f]{4}+-\d[0-9a-f]{3}+-[0-9a-f]{4}+-[0-9a-f]{12}+'
+    rb'|(?<=\d)\d\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d++|)(?:Z|[+-]\d\d:\d\d|))(?=\\?")'
+)
+_QUOTE_AND_MASK = b'"' + _MASK
+_LONG_BYTES = 2000
+"""A bytearray is translated a third faster, which repays making one for a text of this length."""
 
 
 def masked(text: str) -> bytes:
     """The text as UTF-8, with each volatile part replaced by one zero byte."""
-    data = utf8(text)
-    shape = _translated(data, _SHAPE)
+    whole = data = utf8(text)
+    if len(data) < _LONG_BYTES:
+        if hyphenated := data.count(_HYPHEN) > 1:  # these are often all, and then the closer look is spared
+            data = _QUOTED.compiled.sub(_QUOTE_AND_MASK, data)
+        shape: bytes | bytearray = data.translate(_SHAPE)
+    else:
+        hyphenated, shape = _HYPHEN in data, bytearray(data).translate(_SHAPE)
     if _DIGIT not in shape:
-        return data
-    if suspect := _MAYBE_VOLATILE.compiled.search(shape):
+        if data == whole:
+            return data
+    elif suspect := _MAYBE_VOLATILE.compiled.search(shape):
         return _masked_from(data, shape, shape.rfind(b"\n", 0, suspect.start()) + 1)
-    if "-" in text and _MAYBE_UUID.compiled.search(shape):  # a UUID need not have a digit
+    if hyphenated and _MAYBE_UUID.compiled.search(shape):  # a UUID need not have a digit, if the text has one
         return _masked_from(data, shape, len(shape))
     return data
-
-
-def _translated(data: bytes, table: bytes) -> bytes | bytearray:
-    # A bytearray is translated a third faster, which repays making one only for a long text.
-    return data.translate(table) if len(data) < 2000 else bytearray(data).translate(table)
 
 
 def _masked_from(data: bytes, shape: bytes | bytearray, first: int) -> bytes:
@@ -128,7 +137,7 @@ def _masked_from(data: bytes, shape: bytes | bytearray, first: int) -> bytes:
 
 
 def _tokens(data: bytes) -> list[tuple[int, int]]:
-    hex_shape = _translated(data, _HEX_SHAPE)
+    hex_shape = (data if len(data) < _LONG_BYTES else bytearray(data)).translate(_HEX_SHAPE)
     first = hex_shape.find(_HEX_START)
     if first < 0:
         return []

@@ -56,6 +56,7 @@ class Tracker:
         "_tools_with_args",
         "_window",
         "calls",
+        "closes_unseen",
         "last",
         "turns",
     )
@@ -66,6 +67,8 @@ class Tracker:
         self.turns = 0
         """How many turns have closed."""
         self.last = _PROGRESS
+        self.closes_unseen = True
+        """Whether closing the open turn would change no verdict: it made progress, as the last one did."""
         self._window = window
         self._fresh = False
         self._last_seen: dict[int | None, int] = {}
@@ -84,26 +87,23 @@ class Tracker:
         self.calls.append(call)
         if not call.only_sleeps and (call.wrote or self._last_seen.get(call.key, _NEVER) <= self.turns - self._window):
             self._fresh = True
-        if self._fresh:
-            self._judged = _PROGRESS if self._answers is None else self._counted("fresh", 0)
-        else:
-            self._judged = self._without_progress()
+        if self._fresh and self._answers is None:
+            self._judged, self.closes_unseen = _PROGRESS, self.last is _PROGRESS
+            return _PROGRESS
+        self._judged = self._counted("fresh", 0) if self._fresh else self._without_progress()
+        self.closes_unseen = False
         return self._judged
-
-    def closes_unseen(self) -> bool:
-        """Whether closing the open turn would change no verdict: it made progress, as the last one did."""
-        return self._judged is _PROGRESS and self.last is _PROGRESS
 
     def was_in_last_turn(self, call: Call) -> bool:
         return self._last_seen.get(call.key) == self.turns and not call.wrote
 
     def close(self) -> Verdict:
-        self.turns += 1
+        turn = self.turns = self.turns + 1
         answered, end_ns = True, 0
         self._slept = False
         for call in self.calls:
             if call.key is not None:
-                self._last_seen[call.key] = self.turns
+                self._last_seen[call.key] = turn
             if call.tool not in self._tools_with_args and call.call_fp and not call.empty:
                 self._note_arguments(call.tool)
             if call.answer is None:

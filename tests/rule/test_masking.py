@@ -66,6 +66,7 @@ def looked_at_closely(text, monkeypatch):
     with monkeypatch.context() as patch:
         for quick in ("_MAYBE_VOLATILE", "_MAYBE_LABELLED"):
             patch.setattr(masking, quick, LazyPattern(b""))
+        patch.setattr(masking, "_QUOTED", LazyPattern(b"(?!)"))
         return masked(text)
 
 
@@ -84,12 +85,14 @@ def test_the_quick_pass_never_changes_the_result(monkeypatch):
     rng = random.Random(0)
     words = ["pid", "took", "time", "ts", "_at", "ms", "s", "sec", "µs", "h", "m", "0x", "Z", "the", "é"]
     words += ["2026-03-02T09:15", "9:15:02", ":00"]
+    times = ["2026-03-02T09:15:00Z", "2026-03-02 09:15:00.1234567890123456+01:00", "2026-03-02T09:15:00"]
 
     def piece():
         digits = rng.choice(["0123456789", "abcdef", "0123456789abcdeF"])
         run = "".join(rng.choices(digits, k=rng.choice([1, 2, 4, 8, 9, 12, 15, 16])))
         uuid = "-".join("".join(rng.choices(digits, k=size)) for size in (8, 4, 4, 4, 12))
-        return rng.choice([run, run, run, uuid, *rng.sample(words, 4), *rng.sample(' \n.:-="', 4)])
+        quoted = rng.choice(['"', '\\"']).join(["", rng.choice([uuid, uuid, *times]), ""])
+        return rng.choice([run, run, run, uuid, quoted, *rng.sample(words, 4), *rng.sample(' \n.:-="', 4)])
 
     texts = ["".join(piece() for _ in range(rng.randint(1, 6))) for _ in range(10_000)]
     texts += ["page 12\n" * 300 + text for text in texts[:200]]

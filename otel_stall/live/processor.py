@@ -21,8 +21,8 @@ from otel_stall.live.probes import refuse_async
 from otel_stall.live.report import Report
 from otel_stall.live.sampler import warn_if_dropping
 from otel_stall.live.scope import Scope
-from otel_stall.live.spans import ending_of, hook_serves, id_of, identity_of, processors_of, sampler_of, tracer_beside
-from otel_stall.live.tree import Leaf, Node
+from otel_stall.live.spans import end_of, hook_serves, id_of, identity_of, processors_of, sampler_of, tracer_beside
+from otel_stall.live.tree import Lane, Leaf, Node
 from otel_stall.rule.policy import Policy
 
 _MAX_LIBRARIES = 512
@@ -68,56 +68,51 @@ class StallSpanProcessor(SpanProcessor):
             if wrapped and processors is not self._wrapped_among:
                 self._meet(span, processors)
             nodes = self._nodes
-            above = nodes.get(parent_id)
-            parent = above.as_node() if type(above) is Leaf else above
+            parent = nodes.get(parent_id)
+            if type(parent) is Leaf:
+                parent = parent.as_node()
             if parent is None or span_id in nodes or len(nodes) >= self._max_open_spans:
-                lane, is_leaf = None, False
-            elif library not in self._plain_libraries:
-                dialect, lane, is_leaf = self._library_dialects.get(library), parent.agent_lane, False
-                role = dialect.role(span.name, attributes) if dialect and lane and is_unstamped(attributes) else None
-            elif OPERATION in attributes:
-                dialect, lane = None, parent.agent_lane
-                role = None if lane is None else usual_role(attributes)
-                is_leaf = role == "model"
+                return self._start(span_id, Node(span, attributes, parent, library, wrapped))
+            if library not in self._plain_libraries:
+                return self._start_in_dialect(span_id, Node(span, attributes, parent, library, wrapped), parent)
+            if OPERATION in attributes:
+                lane = parent.agent_lane
+                if lane is None or (role := usual_role(attributes)) is None:
+                    return self._start(span_id, Node(span, attributes, parent, library, wrapped))
+                if role == "tool":
+                    return self._start_tool(span_id, Node(span, attributes, parent, library, wrapped), lane)
+            elif is_unmarked(attributes):
+                lane = None
             else:
-                lane, is_leaf = None, is_unmarked(attributes)
+                return self._start(span_id, Node(span, attributes, parent, library, wrapped))
 
-            if is_leaf:
-                leaf = Leaf()
-                leaf.span = span
-                leaf.attributes = attributes
-                leaf.parent = parent
-                leaf.library = library
-                leaf.wrapped = wrapped
-                leaf.lane = lane
-                leaf.node = None
-                nodes[span_id] = leaf
-                if wrapped:
-                    self._wrap_end(span_id, leaf)
-                if lane is not None:
-                    model_began(lane)
-            elif lane is not None and role == "tool" and attributes:
-                node = nodes[span_id] = Node(span, attributes, parent, library, wrapped)
-                node.library_dialect, node.is_usual = dialect, True
-                if wrapped:
-                    self._wrap_end(span_id, node)
-                tool_began(node, lane)
-            else:
-                self._start(span_id, Node(span, attributes, parent, library, wrapped))
+            leaf = Leaf()
+            leaf.span = span
+            leaf.attributes = attributes
+            leaf.parent = parent
+            leaf.library = library
+            leaf.wrapped = wrapped
+            leaf.lane = lane
+            leaf.node = None
+            nodes[span_id] = leaf
+            if wrapped:
+                self._wrap_end(span_id, leaf)
+            if lane is not None:
+                model_began(lane)
         except Exception as error:
             health.bug("processor", error)
 
     def _on_ending(self, span: Span) -> None:
         """The SDK calls this from 1.40 on, which is cheaper than a wrapped `end`."""
         try:
-            span_id, end_ns = ending_of(span)
+            span_id = id_of(span)
             found = self._nodes.pop(span_id, None)  # gone, if `end` was wrapped
             if found is None:
                 return
             if found.span is not span:  # a later span has the same id
                 self._nodes[span_id] = found
             elif (node := found.if_end_matters()) is not None:
-                self._monitor.ending(node, end_ns)
+                self._monitor.ending(node, end_of(span))
         except Exception as error:
             health.bug("processor", error)
 
@@ -130,6 +125,27 @@ class StallSpanProcessor(SpanProcessor):
             self._hooked_among = processors
         else:
             self._wrapped_among = processors
+
+    def _start_in_dialect(self, span_id: int, node: Node, parent: Node) -> None:
+        dialect, lane, attributes = self._library_dialects.get(node.library), parent.agent_lane, node.attributes
+        if (
+            dialect
+            and lane
+            and attributes
+            and is_unstamped(attributes)
+            and dialect.role(node.span.name, attributes) == "tool"
+        ):
+            node.library_dialect = dialect
+            self._start_tool(span_id, node, lane)
+        else:
+            self._start(span_id, node)
+
+    def _start_tool(self, span_id: int, node: Node, lane: Lane) -> None:
+        self._nodes[span_id] = node
+        node.is_usual = True
+        if node.wrapped:
+            self._wrap_end(span_id, node)
+        tool_began(node, lane)
 
     def _start(self, span_id: int, node: Node) -> None:
         if node.wrapped:

@@ -39,7 +39,10 @@ def identity_of(span: Any) -> tuple[int, int | None, str, Mapping[str, Any], obj
 
 
 def id_of(span: Any) -> int:
-    return span.context.span_id  # type: ignore[no-any-return]
+    try:
+        return span._context[1]  # type: ignore[no-any-return]
+    except (AttributeError, TypeError):
+        return span.context.span_id  # type: ignore[no-any-return]
 
 
 def start_of(span: Any) -> int:
@@ -50,12 +53,11 @@ def start_of(span: Any) -> int:
         return span.start_time  # type: ignore[no-any-return]
 
 
-def ending_of(span: Any) -> tuple[int, int]:
-    """An ending span's id, and when it ends."""
+def end_of(span: Any) -> int:
     try:
-        return span._context[1], span._end_time
-    except (AttributeError, TypeError):
-        return span.context.span_id, span.end_time
+        return span._end_time  # type: ignore[no-any-return]
+    except AttributeError:
+        return span.end_time  # type: ignore[no-any-return]
 
 
 class OpenSpan:

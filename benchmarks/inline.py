@@ -82,6 +82,8 @@ def span_overhead(count=3000):
     answer = [{"role": "assistant", "parts": [{"type": "text", "content": prose(400)}]}]
     tools = [tool_attributes(n) for n in range(count)]
     volatile = json.dumps({"id": str(uuid.UUID(int=7**45)), "at": "2026-03-02T09:15:00Z", "note": prose(15)})
+    asked = [{"role": "assistant", "parts": [{"type": "tool_call", "name": "update_ticket", "arguments": prose(100)}]}]
+    turns = [span for tool in tools[::2] for span in (chat | {"gen_ai.output.messages": json.dumps(asked)}, tool)]
     for what, library, spans, target in [
         ("a tool span, 100 B each of arguments and result", "app", tools, 1.5),
         ("one of a framework with a dialect of its own", "pydantic-ai", tools, 1.5),
@@ -94,6 +96,7 @@ def span_overhead(count=3000):
             [chat | {"gen_ai.output.messages": json.dumps(answer)}] * count,
             0.2,
         ),
+        ("a turn: a model's span that asks for a call, then the tool's", "app", turns, (0.2 + 1.5) / 2),
     ]:
 
         def emit(provider, library=library, spans=spans):
@@ -217,7 +220,7 @@ def import_time():
 
     with tempfile.TemporaryDirectory() as bytecode:  # both are compiled, as installed packages are
         env = {**os.environ, "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
-        pairs = [(seconds("opentelemetry.sdk.trace"), seconds("otel_stall")) for _ in range(30)]
+        pairs = [(seconds("opentelemetry.sdk.trace"), seconds("otel_stall")) for _ in range(60)]
     base, ours = map(min, zip(*pairs, strict=True))
     figure = f"{ours / base:.2f}x  ({ours * 1e3:.0f} against {base * 1e3:.0f} ms)"
     row("import otel_stall, against the SDK's trace package", figure, "<= 1.3x", ours <= 1.3 * base)

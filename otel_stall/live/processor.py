@@ -111,7 +111,7 @@ class StallSpanProcessor(SpanProcessor):
                 return
             if found.span is not span:  # a later span has the same id
                 self._nodes[span_id] = found
-            elif (node := found.if_end_matters()) is not None:
+            elif (node := found.ending()) is not None:
                 self._monitor.ending(node, end_of(span))
         except Exception as error:
             health.bug("processor", error)
@@ -197,9 +197,9 @@ class StallSpanProcessor(SpanProcessor):
             found = self._nodes.pop(span_id, None)
             if found is not node and found is not None:
                 self._unhook(found.as_node())
-            if (found is not None or span.is_recording()) and (ending := node.if_end_matters()) is not None:
+            if (found is not None or span.is_recording()) and (matters := node.ending()) is not None:
                 end_time = time.time_ns() if end_time is None else end_time
-                self._monitor.ending(ending, end_time)
+                self._monitor.ending(matters, end_time)
         except Exception as error:
             health.bug("processor", error)
         finally:

@@ -9,6 +9,7 @@ from otel_stall.dialects.base import Dialect, Role, ToolUse
 from otel_stall.dialects.genai import OPERATION, OUTPUT, REQUEST
 from otel_stall.dialects.openinference import SPAN_KIND
 from otel_stall.dialects.registry import dialect_of_attributes, is_unmarked
+from otel_stall.dialects.shortcuts import usual_role
 from otel_stall.live.copies import Copies
 from otel_stall.live.health import process
 from otel_stall.live.scope import Scope
@@ -110,7 +111,7 @@ class Node(OpenSpan):
     def as_node(self) -> Node:
         return self
 
-    def if_end_matters(self) -> Node | None:
+    def ending(self) -> Node | None:
         """The node, if there may be anything to do as the span ends."""
         attributes = self.attributes
         if OPERATION in attributes or self.lanes or self.library_dialect or not is_unmarked(attributes):
@@ -208,14 +209,22 @@ class Leaf:
                 self.node = self.node or node
         return self.node
 
-    def if_end_matters(self) -> Node | None:
+    def ending(self) -> Node | None:
+        """As a node's. If a model's span only has to tell its lane how many calls it asked for, that is done here."""
         if self.node is None:
-            attributes = self.attributes
-            if self.lane is None:
+            attributes, lane = self.attributes, self.lane
+            if lane is None:
                 if is_unmarked(attributes):
                     return None
-            # The calls that a model asks for, or asked for last time, may have to be recovered.
-            elif not self.lane.requested and SPAN_KIND not in attributes:
-                if OUTPUT not in attributes or (type(output := attributes[OUTPUT]) is str and REQUEST not in output):
+            elif not lane.requested and SPAN_KIND not in attributes:  # else some calls may have to be recovered
+                if OUTPUT not in attributes:
                     return None
-        return self.as_node().if_end_matters()
+                output = attributes[OUTPUT]
+                if type(output) is str:
+                    if REQUEST not in output:
+                        return None
+                    if not lane.copies.guarded and usual_role(attributes):
+                        lane.copies.note_library(self.library)
+                        lane.requested, lane.requests, lane.seen = output.count(REQUEST), (), []
+                        return None
+        return self.as_node().ending()

@@ -106,6 +106,7 @@ def masked(text: str) -> bytes:
     if len(data) < _LONG_BYTES:
         if hyphenated := data.count(_HYPHEN) > 1:  # these are often all, and then the closer look is spared
             data = _QUOTED.compiled.sub(_QUOTE_AND_MASK, data)
+            hyphenated = _HYPHEN in data
         shape: bytes | bytearray = data.translate(_SHAPE)
     else:
         hyphenated, shape = _HYPHEN in data, bytearray(data).translate(_SHAPE)

@@ -14,7 +14,17 @@ from otel_stall.live import monitor, processor, scope
 from tests.rig import Rig
 
 OPERATION = "gen_ai.operation.name"
+LIBRARIES = [
+    "client",
+    "pydantic-ai",
+    "strands.telemetry",
+    "gcp.vertex.agent",
+    "openinference.instrumentation.smolagents",
+]
 UNUSUAL = [
+    {"gen_ai.provider.name": "another"},
+    {"gen_ai.output.messages": '[{"role": "assistant", "parts": [{"type": "text", "content": "done"}]}]'},
+    {"openinference.span.kind": "TOOL", "tool.name": "look", "input.value": "{}", "output.value": "same"},
     {"gen_ai.provider.name": "strands-agents", "gen_ai.tool.status": "error"},
     {"stall.call_fp": "own", "stall.wrote": True},
     {"stall.origin": "guard"},
@@ -43,7 +53,7 @@ def outcome_of_a_random_tree(seed, monkeypatch):
     monkeypatch.setattr(scope, "_new_key", itertools.count(1).__next__)
     rng, clock = random.Random(seed), itertools.count(1)
     rig = Rig(Policy(window=rng.choice([1, 16])), max_open_spans=rng.choice([4, 1000, 1000]))
-    tracers = [rig.tracer] * 10 + [rig.provider.get_tracer(name) for name in ("client", "pydantic-ai")]
+    tracers = [rig.tracer] * rng.choice([2, 25]) + [rig.provider.get_tracer(name) for name in LIBRARIES]
     agent = rig.tracer.start_span("agent", attributes={OPERATION: "invoke_agent"}, start_time=next(clock))
     spans = [(agent, {})]
     for step in itertools.count():
@@ -69,7 +79,7 @@ def test_random_trees_get_the_same_stamps_the_long_way(monkeypatch):
     assert sum(bool(stalls) for _, stalls in quick) > 20
     monkeypatch.setattr(processor, "hook_serves", lambda *_: False)
     monkeypatch.setattr(processor, "_MAX_LIBRARIES", 0)
-    monkeypatch.setattr(monitor, "usual_use", lambda _: None)
+    monkeypatch.setattr(monitor, "usual_use", lambda *_: None)
     monkeypatch.setattr(scope.Scope, "end_turn", scope.Scope.close_turn)
     for seed, expected in enumerate(quick):
         assert outcome_of_a_random_tree(seed, monkeypatch) == expected

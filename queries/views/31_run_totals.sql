@@ -6,8 +6,6 @@ SELECT
     min(start_ns) AS start_ns,
     max(end_ns) AS end_ns,
     count(CASE WHEN role = 'tool' THEN 1 END) AS calls,
-    count(CASE WHEN evidence = 'none' AND role = 'tool' AND turn IS NOT NULL AND NOT only_sleeps THEN 1 END)
-        AS blind_calls,
     CAST(sum(CASE WHEN role = 'agent' THEN NULL ELSE input_tokens END) AS BIGINT) AS input_tokens,
     CAST(sum(CASE WHEN role = 'agent' THEN NULL ELSE output_tokens END) AS BIGINT) AS output_tokens,
     min_by(model, start_ns) AS model,

@@ -1,10 +1,8 @@
--- One row per call, agent and verdict, with the few narrow columns that tell which turns need a closer look.
+-- One row per call that the rule counts, with the few narrow columns that tell which turns need a closer look.
 CREATE OR REPLACE TEMP TABLE outline AS
 SELECT
     run_key, scope_key, turn, call_key, answer,
+    CASE WHEN origin <> 'import' THEN seq END AS live_seq,
     -- Null for a call that cannot be part of a wait.
-    CASE WHEN pending OR sleeps OR only_sleeps THEN coalesce(only_sleeps, false) END AS only_sleeps,
-    role = 'tool' AS is_call,
-    CASE WHEN origin <> 'import' THEN seq END AS live_seq
-FROM members
-WHERE role IN ('tool', 'agent', 'verdict');
+    CASE WHEN pending OR sleeps OR only_sleeps THEN coalesce(only_sleeps, false) END AS only_sleeps
+FROM steps;

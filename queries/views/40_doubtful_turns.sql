@@ -1,22 +1,26 @@
 -- One row per turn that cannot be judged, because a span in or beside it is missing. The rule takes it for fresh.
 -- A live scope numbers its calls and turns. Its own span, and a verdict's, carry the numbers that would have come next.
 CREATE OR REPLACE TEMP TABLE doubtful_turns AS
-WITH numbered AS NOT MATERIALIZED (
-    SELECT run_key, scope_key, turn, live_seq AS seq, is_call FROM outline WHERE live_seq IS NOT NULL
+WITH live_calls AS NOT MATERIALIZED (
+    SELECT run_key, scope_key, turn, live_seq AS seq FROM outline WHERE live_seq IS NOT NULL
 ),
 
-numbering AS (
-    SELECT
-        scope_key,
-        count(CASE WHEN is_call THEN 1 END) AS calls,
-        coalesce(max(CASE WHEN is_call THEN seq END), 0) AS last_call_seq,
-        max(seq) AS last_seq
-    FROM numbered
-    GROUP BY scope_key
+closings AS (
+    SELECT run_key, scope_key, turn, seq FROM members
+    WHERE role IN ('agent', 'verdict') AND seq IS NOT NULL AND origin <> 'import'
 ),
 
 gapped_scopes AS (
-    SELECT scope_key, last_call_seq FROM numbering WHERE last_seq <> calls + 1 OR last_seq = last_call_seq
+    SELECT scope_key, coalesce(last_call_seq, 0) AS last_call_seq
+    FROM (SELECT scope_key, count(*) AS stored, max(seq) AS last_call_seq FROM live_calls GROUP BY scope_key) AS seen
+    FULL JOIN (SELECT scope_key, max(seq) AS next_seq FROM closings GROUP BY scope_key) AS closed USING (scope_key)
+    WHERE NOT coalesce(next_seq = coalesce(stored, 0) + 1 AND next_seq > coalesce(last_call_seq, 0), false)
+),
+
+numbered AS (
+    SELECT *, true AS is_call FROM live_calls
+    UNION ALL
+    SELECT *, false FROM closings
 ),
 
 neighbours AS (

@@ -1,29 +1,25 @@
 -- One row per call of a turn that might be anything but plain progress, or that the turn after it has to know of.
 -- Most turns are neither. They are told from a few narrow columns, and leaving them out is what keeps the rule cheap.
 CREATE OR REPLACE TEMP TABLE candidate_steps AS
-WITH counted AS NOT MATERIALIZED (
-    SELECT * FROM outline WHERE is_call AND turn IS NOT NULL
-),
-
--- One number is cheaper to group by than two. A clash only lets a few more calls through to the exact step.
-recurring_keys AS (
-    SELECT xor(scope_key, call_key) AS scoped_key FROM counted GROUP BY xor(scope_key, call_key) HAVING count(*) > 1
+-- One number is cheaper to group and join by than two. A clash only lets a few more calls through to the exact step.
+WITH recurring_keys AS (
+    SELECT xor(scope_key, call_key) AS scoped_key FROM outline GROUP BY xor(scope_key, call_key) HAVING count(*) > 1
 ),
 
 repeats AS (
     SELECT
         scope_key, call_key, turn,
         turn - lag(turn) OVER (PARTITION BY scope_key, call_key ORDER BY turn) AS turns_ago
-    FROM counted SEMI JOIN recurring_keys ON scoped_key = xor(scope_key, call_key)
+    FROM outline SEMI JOIN recurring_keys ON scoped_key = xor(scope_key, call_key)
     QUALIFY turns_ago > 0
 ),
 
 answered AS (
-    SELECT scope_key, turn, answer FROM counted WHERE answer IS NOT NULL
+    SELECT scope_key, turn, answer FROM outline WHERE answer IS NOT NULL
 ),
 
 waits AS (
-    SELECT scope_key, turn, only_sleeps FROM counted WHERE only_sleeps IS NOT NULL
+    SELECT scope_key, turn, only_sleeps FROM outline WHERE only_sleeps IS NOT NULL
 ),
 
 echoes AS (

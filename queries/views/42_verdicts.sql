@@ -130,7 +130,7 @@ scored AS (
 )
 
 SELECT
-    run_key, scope_key, turn, agent, max_stalls, start_ns, end_ns, status, laps, churn, stalls, expired,
+    run_key, scope_key, turn, agent, max_stalls, end_ns, status, laps, churn, stalls, expired,
     CASE
         WHEN expired THEN 'STALL_PENDING_EXPIRED'
         WHEN status = 'waiting' OR stalls = 0 THEN NULL

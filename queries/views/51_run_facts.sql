@@ -44,6 +44,12 @@ live_stalls AS (
     SELECT run_key, min_by(reason, start_ns) AS reason FROM members WHERE role = 'verdict' GROUP BY run_key
 ),
 
+blind AS (
+    SELECT run_key, count(*) AS calls FROM outline
+    WHERE call_key IS NULL AND NOT coalesce(only_sleeps, false)
+    GROUP BY run_key
+),
+
 peaks AS (
     SELECT run_key, max(stalls) AS peak_stalls FROM verdicts GROUP BY run_key
 ),
@@ -69,7 +75,7 @@ SELECT
     totals.start_ns,
     totals.end_ns,
     totals.calls,
-    totals.blind_calls,
+    coalesce(blind.calls, 0) AS blind_calls,
     coalesce(totals.input_tokens, own.input_tokens) AS input_tokens,
     coalesce(totals.output_tokens, own.output_tokens) AS output_tokens,
     coalesce(peaks.peak_stalls, 0) AS peak_stalls,
@@ -89,6 +95,7 @@ FROM run_totals AS totals
 LEFT JOIN own_spans AS own ON own.run_key = totals.run_key
 LEFT JOIN others ON others.run_key = totals.run_key
 LEFT JOIN live_stalls ON live_stalls.run_key = totals.run_key
+LEFT JOIN blind ON blind.run_key = totals.run_key
 LEFT JOIN peaks ON peaks.run_key = totals.run_key
 LEFT JOIN first_stalls ON first_stalls.run_key = totals.run_key
 LEFT JOIN trace_outcomes ON trace_outcomes.trace_key = totals.trace_key

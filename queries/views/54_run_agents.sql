@@ -4,7 +4,7 @@ CREATE OR REPLACE TEMP TABLE scope_agents AS
 SELECT
     run_key, scope_key, agent,
     count(CASE WHEN role = 'tool' THEN 1 END) AS calls,
-    count(CASE WHEN evidence = 'none' AND role = 'tool' AND turn IS NOT NULL AND NOT only_sleeps THEN 1 END)
+    count(CASE WHEN call_key IS NULL AND role = 'tool' AND turn IS NOT NULL AND NOT only_sleeps THEN 1 END)
         AS blind_calls,
     max(CASE WHEN role = 'tool' THEN turn END) AS last_turn,
     min(nudge_at) AS nudge_at

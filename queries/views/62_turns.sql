@@ -7,7 +7,7 @@ WITH grouped AS (
         count(*) AS calls,
         min(start_ns) AS start_ns,
         bool_or(wrote) AS wrote,
-        bool_or(evidence = 'none' AND NOT only_sleeps) AS blind
+        bool_or(call_key IS NULL AND NOT only_sleeps) AS blind
     FROM steps
     GROUP BY run_key, scope_key, turn
 )

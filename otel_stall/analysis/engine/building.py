@@ -68,15 +68,27 @@ def build(session: Session, batch: Batch, tables: Collection[str]) -> set[str]:
     """Build these tables, and return the names of all that are worth keeping."""
     _drop_copies_by_row(session)
     _skip_needless_placing(session)
-    session.build([*tables, *_companions(batch, tables)])
+    wanted = {*tables, *_companions(batch, tables)}
+    for name in _last_tables():  # their rows go straight to the cache
+        session.redefine(name, definitions()[name].select, is_table=False)
+    session.build(wanted)
+    if not before_runs().issuperset(wanted):
+        runs = "run_facts" if "run_facts" in session.sizes else "run_totals"
+        session.execute(f"CREATE TEMP TABLE run_slices AS SELECT slice, run_key FROM {runs} JOIN batch USING (trace_key)")
     # A second copy of many spans waits to be asked for.
     few = sum(piece.weight for piece in batch.slices) / 100
-    extras = [name for name in offered_tables() if name in session.sizes]
+    extras = [name for name in offered_tables() if name in wanted or name in session.sizes]
     return {*tables, *(name for name in extras if name not in before_runs() or session.sizes[name] < few)}
 
 
 def offered_tables() -> list[str]:
     return [name for name in offered() if name in definitions() and definitions()[name].is_sliced]
+
+
+def _last_tables() -> set[str]:
+    """Those that no other table of a batch is built from."""
+    read = required({name for table in offered_tables() for name in definitions()[table].reads}, through_tables=True)
+    return set(offered_tables()).difference(read)
 
 
 def _drop_copies_by_row(session: Session) -> None:
@@ -117,7 +129,7 @@ def rows_by_slice(session: Session, table: str, slices: int) -> Iterator[pa.Tabl
     if "trace_key" in columns:
         homes = "batch USING (trace_key)"
     elif "run_key" in columns and table not in before_runs():
-        homes = "(SELECT slice, run_key FROM run_facts JOIN batch USING (trace_key)) USING (run_key)"
+        homes = "run_slices USING (run_key)"
     else:
         raise InputError(f"`{table}` is a working step, which is not kept for a store of this size")
     rows = session.table(f"SELECT slice, {table}.* FROM {table} JOIN {homes}")

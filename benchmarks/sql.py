@@ -3,7 +3,8 @@
     python benchmarks/sql.py --stores DIR [--hundred-million]
 
 benchmarks/fleet.py says what the store holds. Each figure is taken in a new process, after its imports, with the files
-in the system's cache, and is the best of a few. "The whole rule" starts with no cache, and includes writing one.
+in the system's cache, and is the best of a few. "The whole rule" starts with no cache, and includes writing one:
+the verdict on every turn, and a summary of every run. Pricing then finds what came after the stop at every threshold.
 """
 
 import argparse
@@ -71,12 +72,13 @@ def profile(location: str, unit_s: float) -> None:
     charge(slices.Session, "_define", lambda _, name, *__: name)
     charge(slices.Slicer, "_index", lambda *_: "the index of traces")
     charge(slices, "supply", lambda *_: "midnights")
-    charge(slices, "rows_by_slice", lambda *_: "writing the cache")
+    # A last table is computed as it is handed out.
+    charge(slices, "rows_by_slice", lambda _, table, __: "run_facts" if table == "run_facts" else "writing the cache")
     charge(slices.Slicer, "_keep", lambda _, key, item, rows: None if item == "counts" else "writing the cache")
     began = time.process_time()
     query(location, RULE)
     del spent[None]
-    steps = dict(spent.most_common(9))
+    steps = dict(spent.most_common(8))
     steps["all else"] = time.process_time() - began - sum(steps.values())
     print("   ", ", ".join(f"{step} {seconds / unit_s:.1f}x" for step, seconds in steps.items()), flush=True)
 
@@ -99,6 +101,9 @@ def _timed(work: Callable[..., None], arguments: Sequence[object]) -> Cost:
 
 def measure(work: Callable[..., None], store: Store, *arguments: object, times: int, cold: bool = False) -> Cost:
     costs = []
+    for file in store.span_files():  # into the system's cache
+        with open(file.path, "rb") as source, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(source, nowhere, 1 << 20)
     for _ in range(times):
         if cold:
             shutil.rmtree(Path(store.root, CACHE_FOLDER), ignore_errors=True)
@@ -145,7 +150,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         rule = measure(query, store, RULE, times=min(times, 2), cold=True)
         show("The whole rule", rule, floor, 25, 1.5)
         measure(profile, store, floor.cpu_s, times=1, cold=True)
-        show("Then every stop priced", measure(query, store, PRICES, times=1), floor)
+        show("Then pricing every stop", measure(query, store, PRICES, times=1), floor)
         show("Both at once", measure(query, store, PRICES, times=1, cold=True), floor)
         for name in ("report", "tune"):
             show(f"{name}, with the cache", measure(command, store, name, times=times), floor, 3)

@@ -37,6 +37,7 @@ def supply(session: Session, store: Store, batch: Batch, max_stalls: int | None)
     def scan(files: Sequence[SpanFile]) -> str:
         return session.scan(store, [file.path for file in files])
 
+    session.execute("SET SESSION parquet_metadata_cache = true")  # those in place are read several times
     columns, sources = judged_at(max_stalls), []
     if batch.in_place:
         row_id = "(file_index::BIGINT << 32) | file_row_number"
@@ -47,7 +48,6 @@ def supply(session: Session, store: Store, batch: Batch, max_stalls: int | None)
             SEMI JOIN (SELECT trace_key FROM batch WHERE is_copied) AS wanted USING (trace_key) {within}"""
         )
         sources.append("SELECT *, ~rowid AS row_id FROM copied")
-    session.execute("SET SESSION parquet_metadata_cache = true")  # those in place are read a dozen times
     session.execute(f"CREATE TEMP VIEW stored_rows AS {' UNION ALL '.join(sources)}")
     session.execute("CREATE TEMP VIEW stored_spans AS SELECT * EXCLUDE (row_id) FROM stored_rows")
 

@@ -108,6 +108,10 @@ class DuckEngine(Engine):
             of_spans = left & before_runs()
             in_memory = of_spans if of_spans and self._spans_are_few(self._slicer) else set()
             for name, scan in self._slicer.scans(left - in_memory - {"stored_spans"}).items():
+                # Most queries join the first stops, which are few, and would open all their files each time.
+                if name == "first_stops":
+                    self._session.execute(f"CREATE OR REPLACE TABLE engine.{name} AS SELECT * FROM {scan}")
+                    scan = f"engine.{name}"
                 self._create(f"all_{name}", f"SELECT * FROM {scan}")
             left = in_memory
         for name in left:

@@ -33,7 +33,7 @@ def main():
             run("Beside other detectors", "peer_speed.py", arguments.peers, python=python)
     run("The receiver", "serve.py")
     stores = ["--stores", arguments.stores] if arguments.stores else []
-    run("Queries", "sql.py", *stores, "--unstamped", *["--hundred-million"] * arguments.hundred_million)
+    run("Queries", "sql.py", *stores, "--other-fleets", *["--hundred-million"] * arguments.hundred_million)
 
 
 if __name__ == "__main__":

@@ -151,7 +151,7 @@ rows AS (
         800 + 400 * turn + below(scope_key, turn + 6000, 400) AS input_tokens,
         20 + below(scope_key, turn + 7000, 300) AS output_tokens
     FROM acted
-    WHERE seq % 6 <> 0 OR seq >= onset
+    WHERE (seq % 6 <> 0 OR seq >= onset) AND getvariable('models')
     UNION ALL BY NAME
     SELECT
         n, scope_key, agent, 'agent' AS role, scope_key AS span_id, nullif(run_key, scope_key) AS parent_id,
@@ -187,14 +187,18 @@ ORDER BY trace_key, start_ns, span_id
 """
 
 
-def write_fleet(store: Store, runs: int, days: int = 30, unstamped: float = 0.0, stamper: str = "guard") -> None:
+def write_fleet(
+    store: Store, runs: int, days: int = 30, unstamped: float = 0.0, stamper: str = "guard", models: bool = True
+) -> None:
     """`unstamped` is the share of runs that nothing stamped, and whose spans SQL has to place.
 
     A `stamper` of "processor" leaves the models' spans unstamped in the others too, as the real one does.
+    Without `models` they are left out.
     """
     with duckdb.connect() as db:
         db.execute("SET enable_progress_bar = false")
         db.execute(_MACROS)
+        db.execute(f"SET VARIABLE models = {models}")
         db.execute(
             _RUNS.format(first_ns=_FIRST_NS, span_ns=days * DAY_NS, runs=runs, unstamped=unstamped, stamper=stamper)
         )
@@ -243,14 +247,18 @@ def _as_spans(table: pa.Table) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=SPANS)
 
 
-def fleet_in(folder: Path, runs: int, days: int = 30, unstamped: float = 0.0, stamper: str = "guard") -> Store:
+def fleet_in(
+    folder: Path, runs: int, days: int = 30, unstamped: float = 0.0, stamper: str = "guard", models: bool = True
+) -> Store:
     """A fleet below this folder, which is written only if an earlier call has not left it there."""
-    place = folder / f"fleet-{runs}-runs-{days}-days-{stamper}-{unstamped:.0%}-unstamped"
+    place = (
+        folder / f"fleet-{runs}-runs-{days}-days-{stamper}-{unstamped:.0%}-unstamped{'' if models else '-no-models'}"
+    )
     finished, columns = place / "fleet.json", json.dumps([f"{field.name} {field.type}" for field in SPANS])
     if not finished.exists() or finished.read_text() != columns:
         print(f"Writing {runs * CALLS_PER_RUN:,} calls to {place}", file=sys.stderr)
         shutil.rmtree(place, ignore_errors=True)
-        write_fleet(Store(place), runs, days, unstamped, stamper)
+        write_fleet(Store(place), runs, days, unstamped, stamper, models)
         finished.write_text(columns)
     return Store(place)
 

@@ -115,7 +115,7 @@ def measure(work: Callable[..., None], store: Store, *arguments: object, times: 
 
 def show(what: str, cost: Cost, against: Cost, target: float | None = None, target_gb: float | None = None) -> None:
     ratio = cost.wall_s / against.wall_s
-    line = f"{what:44} {cost.wall_s:7.2f} s {ratio:6.1f}x (CPU {cost.cpu_s:6.1f} s {cost.cpu_s / against.cpu_s:5.1f}x)"
+    line = f"{what:54} {cost.wall_s:7.2f} s {ratio:6.1f}x (CPU {cost.cpu_s:6.1f} s {cost.cpu_s / against.cpu_s:5.1f}x)"
     line += f" {cost.peak_gb:5.2f} GB"
     if target:
         line += f"  target {target}x: {_verdict(ratio <= target)}"
@@ -134,7 +134,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--runs", type=int, default=500_000)
     parser.add_argument("--times", type=int, default=3, help="take the best of so many")
     parser.add_argument("--hundred-million", action="store_true", help="also ten times the runs, on 11 GB of disk")
-    parser.add_argument("--unstamped", action="store_true", help="also a fifth of the runs, with spans to place")
+    parser.add_argument(
+        "--other-fleets", action="store_true", help="also one with no models, and two with spans to place"
+    )
     options = parser.parse_args(arguments)
     runs, times = options.runs, options.times
 
@@ -161,11 +163,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         cache = sum(size for _, size, _ in store.files(CACHE_FOLDER)) / calls
         print(f"Disk: {spans:.0f} B a call, and {cache:.0f} B of cache  target 120 B: {_verdict(spans + cache <= 120)}")
 
-        if options.unstamped:
-            stamped = measure(query, fleet_in(folder, runs // 5, days=6), RULE, times=1, cold=True)
+        if options.other_fleets:
+            bare = fleet_in(folder, runs, models=False)
+            cost, own_floor = measure(query, bare, RULE, times=1, cold=True), measure(baseline, bare, times=times + 2)
+            show("The rule with no models' spans, against its GROUP BY", cost, own_floor)
+            stamped = measure(query, fleet_in(folder, runs // 5, days=6), PRICES, times=1, cold=True)
             for what, sort in [("models' spans", {"stamper": "processor"}), ("all spans", {"unstamped": 1})]:
-                cost = measure(query, fleet_in(folder, runs // 5, days=6, **sort), RULE, times=1, cold=True)
-                show(f"With {what} unstamped, against stamped", cost, stamped)
+                cost = measure(query, fleet_in(folder, runs // 5, days=6, **sort), PRICES, times=1, cold=True)
+                show(f"Both, with {what} unstamped, against stamped", cost, stamped)
         if options.hundred_million:
             cost = measure(query, fleet_in(folder, runs * 10), RULE, times=1, cold=True)
             show(f"{calls * 10:,} calls, against the rule", cost, rule, 12, 2)

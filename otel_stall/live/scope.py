@@ -161,8 +161,7 @@ class Scope:
         """Count a finished call, and add its span's stamps to `stamps`. A new `turn_id` closes the turn before."""
         if self._pid != process.pid:  # parent and child would number different calls alike
             self._start_counting(_new_key())
-        tracker = self._tracker
-        stalled = None
+        tracker, stalled = self._tracker, None
         stamps |= self._stamps
         with process.lock:
             if call.kind != "ignore":

@@ -74,7 +74,9 @@ def build(session: Session, batch: Batch, tables: Collection[str]) -> set[str]:
     session.build(wanted)
     if not before_runs().issuperset(wanted):
         runs = "run_facts" if "run_facts" in session.sizes else "run_totals"
-        session.execute(f"CREATE TEMP TABLE run_slices AS SELECT slice, run_key FROM {runs} JOIN batch USING (trace_key)")
+        session.execute(
+            f"CREATE TEMP TABLE run_slices AS SELECT slice, run_key FROM {runs} JOIN batch USING (trace_key)"
+        )
     # A second copy of many spans waits to be asked for.
     few = sum(piece.weight for piece in batch.slices) / 100
     extras = [name for name in offered_tables() if name in wanted or name in session.sizes]
@@ -92,7 +94,7 @@ def _last_tables() -> set[str]:
 
 
 def _drop_copies_by_row(session: Session) -> None:
-    """Every pass over `spans` leaves out the copies. By row number that takes a third of what it does by identity."""
+    """Every pass over `spans` leaves out the copies. By row number that takes half of what it does by identity."""
     session.build(["copies", "twins"])
     spans = "SELECT * EXCLUDE (row_id) FROM stored_rows"
     if session.sizes["copies"]:

@@ -75,7 +75,7 @@ def tool_attributes(n):
     }
 
 
-def span_overhead(count=3000):
+def span_overhead(count=1000):
     other = {"http.request.method": "GET", "url.path": "/a", "server.port": 80, "server.address": "x", "retries": 0}
     chat = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "gen_ai.provider.name": "p"}
     chat |= {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 20}
@@ -109,7 +109,7 @@ def span_overhead(count=3000):
 
             return job
 
-        bare, ours = best(emit(provider_with()), emit(provider_with(StallSpanProcessor(Policy()))), rounds=15)
+        bare, ours = best(emit(provider_with()), emit(provider_with(StallSpanProcessor(Policy()))), rounds=45)
         ratio = ours / bare - 1
         figure = f"{ratio:.2f}x  (+{(ours - bare) / count * 1e6:.1f} on {bare / count * 1e6:.1f} us)"
         row(f"Added to {what}", figure, f"<= {target}x", ratio <= target)

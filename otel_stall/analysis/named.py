@@ -67,8 +67,9 @@ def first_rows(engine: Engine, name: str, count: int) -> list[dict[str, Any]]:
 
 
 def require_runs(engine: Engine) -> None:
-    # Callers go on to price stops. Asking for a price here has all their tables built in one go.
-    if not len(engine.query("SELECT stop_call FROM runs LIMIT 1")):
+    # Callers go on to price stops. Asking for those first has all their tables built in one go.
+    engine.query("SELECT run_key FROM agent_stops LIMIT 0")
+    if not len(engine.query("SELECT run_key FROM runs LIMIT 1")):
         raise InputError(
             "no agent run was found. Widen --since, --until and --where, if given (runs from a source with no "
             "clock match no time), or check that the store's spans include tool calls"

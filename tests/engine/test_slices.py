@@ -163,6 +163,16 @@ def test_a_damaged_or_vanished_cache_is_rebuilt(tmp_path):
         assert rows(engine.query("SELECT max(stalls) FROM turns")) == [(2,)]
 
 
+def test_the_cache_works_where_files_cannot_be_linked(tmp_path, monkeypatch, builds):
+    def refuse(*_):
+        raise OSError("another device")
+
+    monkeypatch.setattr(os, "link", refuse)
+    store = stored(tmp_path, run("one", "aaa"))
+    assert answer(store) == answer(store) == [("one", 3, 3)]
+    assert builds == [(2, "within")]
+
+
 def test_a_store_that_takes_no_cache(tmp_path, monkeypatch, user_cache):
     store = stored(tmp_path / "store", run("one", "aaa"))
     (tmp_path / "store/cache").write_text("in the way")

@@ -2,8 +2,8 @@
 
     cache/day=2026-03-02/<kind>.<state>.<item>.cached
 
-`state` is a hash of the inputs. An entry is a Parquet file followed by its CRC-32. Nothing here ever fails: what
-cannot be read is computed again, and what cannot be written is done without.
+`state` is a hash of the inputs. An entry is a Parquet file with a CRC-32 before its footer, where no reader
+looks. Nothing here ever fails: what cannot be read is computed again, and what cannot be written is done without.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ def digest(parts: Iterable[object]) -> str:
     return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:32]
 
 
-def encoded(rows: pa.Table) -> memoryview:
+def encoded(rows: pa.Table) -> bytes:
     """The rows as Parquet that is quick to read: plain counts would spend most of a query in zstd."""
     repetitive = [field.name for field in rows.schema if field.type == pa.string() and "_id" not in field.name]
     counts = [field.name for field in rows.schema if pa.types.is_integer(field.type) and "_key" not in field.name]
@@ -53,7 +53,9 @@ def encoded(rows: pa.Table) -> memoryview:
         write_statistics=False,
         store_schema=False,
     )
-    return memoryview(sink.getvalue())
+    data = memoryview(sink.getvalue())
+    body, footer = data[: _footer_start(data)], data[_footer_start(data) :]
+    return b"".join([body, _checksum(body, footer), footer])
 
 
 class Cache:
@@ -76,23 +78,28 @@ class Cache:
     def is_in(self, store: Store) -> bool:
         return self._folder == Path(store.root, CACHE_FOLDER)
 
-    def get(self, key: Key, item: str) -> memoryview | None:
-        if self._folder is not None:
-            with contextlib.suppress(OSError):
-                data = memoryview((self._folder / _name(key, item)).read_bytes())
-                if len(data) > 4 and data[-4:] == _checksum(data[:-4]):
-                    return data[:-4]
-        return None
+    def fetch(self, key: Key, item: str, copy: Path) -> bool:
+        """Make a copy of an entry, if there is a sound one."""
+        if self._folder is None:
+            return False
+        try:
+            _duplicate(self._folder / _name(key, item), copy)
+            if _is_sealed(memoryview(copy.read_bytes())):
+                return True
+        except OSError:
+            pass
+        copy.unlink(missing_ok=True)
+        return False
 
-    def put(self, key: Key, item: str, data: memoryview) -> None:
+    def put(self, key: Key, item: str, source: Path) -> None:
+        """Keep a file of `encoded` rows."""
         if self._folder is None:
             return
         path = self._folder / _name(key, item)
         temporary = path.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with temporary.open("xb") as file:
-                file.writelines([data, _checksum(data)])
+            _duplicate(source, temporary)
             temporary.replace(path)
         except OSError:
             with contextlib.suppress(OSError):
@@ -120,8 +127,25 @@ def _name(key: Key, item: str) -> str:
     return f"day={key.day}/{key.kind}.{key.state}.{item}.cached"
 
 
-def _checksum(data: memoryview) -> bytes:
-    return zlib.crc32(data).to_bytes(4, "big")
+def _duplicate(source: Path, target: Path) -> None:
+    """Neither file is ever changed, so a link will do where the two folders allow one."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def _footer_start(data: memoryview) -> int:
+    return len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+
+
+def _checksum(body: memoryview, footer: memoryview) -> bytes:
+    return zlib.crc32(footer, zlib.crc32(body)).to_bytes(4, "big")
+
+
+def _is_sealed(data: memoryview) -> bool:
+    start = _footer_start(data)
+    return start >= 8 and data[start - 4 : start] == _checksum(data[: start - 4], data[start:])
 
 
 def _discard(path: Path) -> None:

@@ -178,21 +178,21 @@ class Slicer:
         return local_scan([self._copies[piece.key, self._item(piece, table)] for piece in slices])
 
     def _fetch(self, key: Key, item: str) -> bool:
-        if (key, item) not in self._copies and (data := self._cache.get(key, item)) is not None:
-            self._copy(key, item, data)
+        if (key, item) not in self._copies and self._cache.fetch(key, item, path := self._path(key, item)):
+            self._copies[key, item] = str(path)
         return (key, item) in self._copies
 
     def _keep(self, key: Key, item: str, rows: pa.Table) -> None:
-        data = encoded(rows) if len(rows) else _encoded_empty(rows.schema)
-        self._cache.put(key, item, data)
-        self._copy(key, item, data)
+        if (key, item) not in self._copies:  # one that is there may be a link to the cache's own file
+            path = self._path(key, item)
+            path.write_bytes(encoded(rows) if len(rows) else _encoded_empty(rows.schema))
+            self._cache.put(key, item, path)
+            self._copies[key, item] = str(path)
 
-    def _copy(self, key: Key, item: str, data: memoryview) -> None:
-        path = Path(self._scratch, f"{key.day}.{key.kind}.{item}")
-        path.write_bytes(data)
-        self._copies[key, item] = str(path)
+    def _path(self, key: Key, item: str) -> Path:
+        return Path(self._scratch, f"{key.day}.{key.kind}.{item}")
 
 
 @functools.lru_cache(maxsize=32)
-def _encoded_empty(schema: pa.Schema) -> memoryview:
+def _encoded_empty(schema: pa.Schema) -> bytes:
     return encoded(schema.empty_table())

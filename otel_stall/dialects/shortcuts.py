@@ -14,13 +14,13 @@ from otel_stall.rule.fingerprint import UNKNOWN
 
 is_unstamped = (OWN_STAMPS | {names.ORIGIN}).isdisjoint
 _UNUSUAL = TELLING | OWN_STAMPS | {names.ORIGIN, "error.type"}
-_nothing_unusual_in, _nothing_to_check_in = _UNUSUAL.isdisjoint, (_UNUSUAL | {SYSTEM, PROVIDER}).isdisjoint
+nothing_unusual_in, _nothing_to_check_in = _UNUSUAL.isdisjoint, (_UNUSUAL | {SYSTEM, PROVIDER}).isdisjoint
 _ROLES = {operation: role for operation, role in ROLES.items() if role in ("model", "tool")}
 
 
 def usual_role(attributes: Attributes) -> Role | None:
     """The role of a model's or a tool's span that has no stamps."""
-    if not _nothing_unusual_in(attributes) or (attributes.get(SYSTEM) or attributes.get(PROVIDER)) == STRANDS_PROVIDER:
+    if not nothing_unusual_in(attributes) or (attributes.get(SYSTEM) or attributes.get(PROVIDER)) == STRANDS_PROVIDER:
         return None
     try:
         return _ROLES.get(attributes[OPERATION])

@@ -9,7 +9,7 @@ from otel_stall.dialects.base import Dialect, Role, ToolUse
 from otel_stall.dialects.genai import OPERATION, OUTPUT, REQUEST
 from otel_stall.dialects.openinference import SPAN_KIND
 from otel_stall.dialects.registry import dialect_of_attributes, is_unmarked
-from otel_stall.dialects.shortcuts import usual_role
+from otel_stall.dialects.shortcuts import nothing_unusual_in
 from otel_stall.live.copies import Copies
 from otel_stall.live.health import process
 from otel_stall.live.scope import Scope
@@ -223,7 +223,7 @@ class Leaf:
                 if type(output) is str:
                     if REQUEST not in output:
                         return None
-                    if not lane.copies.guarded and usual_role(attributes):
+                    if not lane.copies.guarded and nothing_unusual_in(attributes):
                         lane.copies.note_library(self.library)
                         lane.requested, lane.requests, lane.seen = output.count(REQUEST), (), []
                         return None

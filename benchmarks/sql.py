@@ -166,7 +166,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if options.other_fleets:
             bare = fleet_in(folder, runs, models=False)
             cost, own_floor = measure(query, bare, RULE, times=1, cold=True), measure(baseline, bare, times=times + 2)
-            show("The rule with no models' spans, against its GROUP BY", cost, own_floor)
+            show("The rule with no models' spans, against its GROUP BY", cost, own_floor, 25)
             stamped = measure(query, fleet_in(folder, runs // 5, days=6), PRICES, times=1, cold=True)
             for what, sort in [("models' spans", {"stamper": "processor"}), ("all spans", {"unstamped": 1})]:
                 cost = measure(query, fleet_in(folder, runs // 5, days=6, **sort), PRICES, times=1, cold=True)

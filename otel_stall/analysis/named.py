@@ -67,8 +67,7 @@ def first_rows(engine: Engine, name: str, count: int) -> list[dict[str, Any]]:
 
 
 def require_runs(engine: Engine) -> None:
-    # Callers go on to price stops. Asking for those first has all their tables built in one go.
-    engine.query("SELECT run_key FROM agent_stops LIMIT 0")
+    engine.summarize()  # every caller goes on to read priced tables
     if not len(engine.query("SELECT run_key FROM runs LIMIT 1")):
         raise InputError(
             "no agent run was found. Widen --since, --until and --where, if given (runs from a source with no "

@@ -155,7 +155,7 @@ def _sort_key(group: Group) -> str:
 
 
 def _columns_of_runs(engine: Engine) -> list[str]:
-    return [name for name in engine.query("FROM runs LIMIT 0").column_names if name != "labels"]
+    return [name for name in engine.query("SELECT * FROM runs LIMIT 0").column_names if name != "labels"]
 
 
 def _key_columns(by: tuple[str, ...], columns: list[str]) -> list[str]:

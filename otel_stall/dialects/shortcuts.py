@@ -1,4 +1,4 @@
-"""Quick answers for the usual span: one in the plain GenAI conventions, from a library with no dialect of its own.
+"""Quick answers for the usual span: one with no stamps, in the plain GenAI conventions or its library's dialect.
 
 Each is the answer that its dialect would give, or `None`, and then the dialect must be asked.
 """
@@ -12,8 +12,9 @@ from otel_stall.dialects.values import content, text
 from otel_stall.rule import names
 from otel_stall.rule.fingerprint import UNKNOWN
 
-is_unstamped = (OWN_STAMPS | {names.ORIGIN}).isdisjoint
-_UNUSUAL = TELLING | OWN_STAMPS | {names.ORIGIN, "error.type"}
+_STAMPS = OWN_STAMPS | {names.ORIGIN}
+_UNUSUAL = TELLING | _STAMPS | {"error.type"}
+is_unstamped = _STAMPS.isdisjoint
 nothing_unusual_in, _nothing_to_check_in = _UNUSUAL.isdisjoint, (_UNUSUAL | {SYSTEM, PROVIDER}).isdisjoint
 _ROLES = {operation: role for operation, role in ROLES.items() if role in ("model", "tool")}
 

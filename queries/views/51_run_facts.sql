@@ -8,7 +8,7 @@ WITH top_spans AS MATERIALIZED (
     WHERE role = 'agent' AND scope_key = run_key
 ),
 
--- Of several, the first counts. Only their places are sorted, which costs a third of sorting their rows.
+-- Of several, the first counts. Sorting is dear, so only the runs that have several are sorted.
 later_spans AS (
     SELECT run_key, start_ns, span_id FROM top_spans
     SEMI JOIN (SELECT run_key FROM top_spans GROUP BY run_key HAVING count(*) > 1) AS several USING (run_key)

@@ -72,6 +72,10 @@ class Engine(ABC):
 
         return self._patiently(answer)
 
+    def summarize(self) -> None:
+        """Compute the rule and price the stops, in one go. One after the other, they read the spans more often."""
+        self.query("SELECT run_key FROM agent_stops LIMIT 0")
+
     @contextlib.contextmanager
     def only(self, run_keys: Collection[int]) -> Iterator[None]:
         """Within the block the views hold just these of the selected runs, and read little but their traces."""

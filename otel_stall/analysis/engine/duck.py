@@ -161,4 +161,4 @@ def summarize(store: Store) -> None:
     """Bring the cache up to date, if it lies in the store, where every reader will find it."""
     if Cache.of(store).is_in(store) and sum(file.size_bytes for file in store.span_files()) >= SMALL_BYTES:
         with DuckEngine(store, Selection()) as engine:
-            engine.query("SELECT run_key FROM agent_stops LIMIT 0")
+            engine.summarize()

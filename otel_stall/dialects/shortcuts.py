@@ -1,9 +1,9 @@
-"""Quick answers for the usual span: one with no stamps, in the plain GenAI conventions or its library's dialect.
+"""Quick answers for the usual span: one with no stamps, in the plain GenAI conventions.
 
 Each is the answer that its dialect would give, or `None`, and then the dialect must be asked.
 """
 
-from otel_stall.dialects.base import Attributes, Dialect, Role, ToolUse
+from otel_stall.dialects.base import Attributes, Role, ToolUse
 from otel_stall.dialects.calls import OWN_STAMPS
 from otel_stall.dialects.genai import ARGUMENTS, CALL_ID, OPERATION, RESULT, ROLES, TOOL
 from otel_stall.dialects.registry import PROVIDER, STRANDS_PROVIDER, SYSTEM, TELLING
@@ -12,35 +12,23 @@ from otel_stall.dialects.values import content, text
 from otel_stall.rule import names
 from otel_stall.rule.fingerprint import UNKNOWN
 
-_STAMPS = OWN_STAMPS | {names.ORIGIN}
-_UNUSUAL = TELLING | _STAMPS | {"error.type"}
-is_unstamped = _STAMPS.isdisjoint
+_UNUSUAL = TELLING | OWN_STAMPS | {names.ORIGIN, "error.type"}
 nothing_unusual_in, _nothing_to_check_in = _UNUSUAL.isdisjoint, (_UNUSUAL | {SYSTEM, PROVIDER}).isdisjoint
-_ROLES = {operation: role for operation, role in ROLES.items() if role in ("model", "tool")}
 
 
 def usual_role(attributes: Attributes) -> Role | None:
-    """The role of a model's or a tool's span that has no stamps."""
     if not nothing_unusual_in(attributes) or (attributes.get(SYSTEM) or attributes.get(PROVIDER)) == STRANDS_PROVIDER:
         return None
     try:
-        return _ROLES.get(attributes[OPERATION])
+        return ROLES.get(attributes[OPERATION])
     except (KeyError, TypeError):
         return None
 
 
-def usual_use(span: SpanView, dialect: Dialect | None) -> ToolUse | None:
-    """The call of a tool's span that has no stamps, if it succeeded and nothing of it is unknown.
-
-    `dialect` is that of the span's library, if it has one.
-    """
+def usual_use(span: SpanView) -> ToolUse | None:
+    """The call of a tool's span, if it succeeded and nothing of it is unknown."""
     attributes = span.attributes
-    if span.failed:
-        return None
-    if dialect is not None:
-        use = dialect.use(span) if is_unstamped(attributes) else None
-        return None if use is None or use.failed or use.args is UNKNOWN or use.result is UNKNOWN else use
-    if not _nothing_to_check_in(attributes) and usual_role(attributes) is None:
+    if span.failed or not (_nothing_to_check_in(attributes) or usual_role(attributes)):
         return None
     tool = text(attributes.get(TOOL))
     args = content(attributes.get(ARGUMENTS), span.value_limit)

@@ -3,53 +3,40 @@
 `queries/views/2*.sql` places stored spans by the same steps.
 """
 
-from collections import OrderedDict
+from opentelemetry.trace import Span
 
-from opentelemetry.trace import NonRecordingSpan, Span
-
-from otel_stall.dialects.base import NO_HINTS, Hints, ToolUse, error_text
+from otel_stall.dialects.base import NO_HINTS, Attributes, Hints, Role, ToolUse, error_text
 from otel_stall.dialects.calls import call_of, recovered_call
+from otel_stall.dialects.genai import OUTPUT, REQUEST
+from otel_stall.dialects.openinference import SPAN_KIND
 from otel_stall.dialects.registry import dialect_of_attributes
-from otel_stall.dialects.shortcuts import usual_use
+from otel_stall.dialects.shortcuts import nothing_unusual_in, usual_use
 from otel_stall.dialects.span import SpanView
 from otel_stall.live import health
+from otel_stall.live.open_spans import OpenSpans
 from otel_stall.live.probes import probing
 from otel_stall.live.scope import OnStall, Scope
 from otel_stall.live.scopes import Scopes
 from otel_stall.live.spans import stamp, start_of
-from otel_stall.live.tree import Lane, Leaf, Node
+from otel_stall.live.tree import Lane, Node
 from otel_stall.rule import names
 from otel_stall.rule.call import Call, begin_call, finish_call
 from otel_stall.rule.fingerprint import UNKNOWN
 from otel_stall.rule.policy import Policy, for_tool
 
 
-class Monitor:
-    """The live runs of one processor. Past `max_open_spans`, the span that has been idle longest is forgotten."""
+class Monitor(OpenSpans):
+    """The live runs of one processor."""
 
     def __init__(self, policy: Policy, on_stall: OnStall | None, max_open_spans: int) -> None:
-        self.policy, self.on_stall, self.max_open_spans = policy, on_stall, max_open_spans
+        super().__init__(max_open_spans)
+        self.policy, self.on_stall = policy, on_stall
         self._crowded = max_open_spans // 2
         self.scopes = Scopes(policy, on_stall)
-        self.nodes: OrderedDict[int | None, Node | Leaf] = OrderedDict()
-        """By span id."""
-
-    def evict(self) -> Node:
-        node = self.nodes.popitem(last=False)[1].as_node()
-        if node.started_in:
-            node.started_in.in_flight.discard(node)
-        if node.lanes and any(lane.scope for lane in node.lanes.values()):
-            health.count(health.EVICTIONS)
-            health.warn_once(
-                "eviction",
-                f"more than {self.max_open_spans:,} spans are open, so the runs that were idle longest are "
-                "forgotten; end your spans, or raise max_open_spans",
-            )
-        return node
 
     def adopt(self, span: Span, scope: Scope, policy: Policy) -> None:
         """Let a guard's scope stand for its span, so that the tool spans under it are counted there."""
-        node = self._node_of(span)
+        node = self.node_at(span.get_span_context().span_id)
         if node is not None:
             lane = node.lane()
             lane.scope, lane.policy, lane.copies.guarded = scope, policy, True
@@ -58,7 +45,7 @@ class Monitor:
 
     def scope_under(self, span: Span) -> Scope | None:
         """The scope that code running under a span belongs to."""
-        node = self._node_of(span)
+        node = self.node_at(span.get_span_context().span_id)
         while node is not None:
             lane = node.lanes.get(None) if node.lanes else None
             if lane and lane.scope:
@@ -66,39 +53,41 @@ class Monitor:
             node = None if node.is_agent() else node.parent
         return None
 
-    def started(self, node: Node) -> None:
-        dialect, span, parent = node.dialect(), node.span, node.parent
-        role = node.started_as = dialect.role(span.name, node.attributes)
-        if dialect.outermost_is_agent:
-            node.presumed_agent = parent is None or parent.library_dialect is not dialect
-        if (role != "tool" and role != "model") or names.ORIGIN in node.attributes:
-            return
-        holder = parent if parent and parent.started_as == "agent" else self._holder(node)
-        if holder is None:
-            return
+    def started(self, node: Node, role: Role | None = None) -> None:
+        """`role` is the span's `usual_role`, if its library has no dialect."""
+        hints, parent = NO_HINTS, node.parent
+        if role is None:
+            attributes, dialect = node.attributes, node.dialect()
+            role = node.started_as = dialect.role(node.span.name, attributes)
+            if dialect.outermost_is_agent:
+                node.presumed_agent = parent is None or parent.library_dialect is not dialect
+            # `stamp` needs `set_attribute` for a span with no attributes.
+            if node.presumed_agent or (role in ("agent", "tool") and not attributes):
+                self.keep_open(node)
+            if names.ORIGIN in attributes:
+                return
+            if role == "model" and dialect.hints_scopes:
+                hints, parent = dialect.hints(node.span.name, attributes), None
+        node.started_as = role
         if role == "tool":
-            tool_began(node, holder.lane())
-            return
-        hinted = dialect.hints_scopes
-        node.started_in = _lane(holder, dialect.hints(span.name, node.attributes)) if hinted else holder.lane()
-        if not node.in_model:
-            model_began(node.started_in)
+            if lane := (parent and parent.lane_of_children) or self.lane_above(node):
+                tool_began(node, lane)
+        elif role == "model":
+            lane = node.started_in = (parent and parent.lane_of_children) or self.lane_above(node, hints)
+            if lane and not node.in_model:
+                model_began(lane)
 
     def ending(self, node: Node, end_ns: int) -> None:
-        """The span is ending, and can still be stamped."""
-        node.end_ns = end_ns
-        lane = node.started_in
-        if lane is not None:
-            if node.overlap:
-                lane.in_flight.discard(node)
-            if node.is_usual and self._usual_tool_ended(node, lane):
-                return
-        role = node.role()
+        node.end_ns, role = end_ns, node.started_as
+        if node.overlap and node.started_in:
+            node.started_in.in_flight.discard(node)
+        elif role == "other":
+            role = node.role()
         if names.ORIGIN in node.attributes:  # the guard's, or one that another processor has counted
             if role == "tool" and node.attributes[names.ORIGIN] != "processor":
                 node.root_copies().note_guarded_call(node.attributes.get(names.TOOL, ""), end_ns)
         elif role == "tool":
-            self._tool_ended(node)
+            self._tool_ended(node.read())
         elif role == "model":
             self._model_ended(node)
         elif role == "step":
@@ -106,81 +95,62 @@ class Monitor:
         if node.lanes or role == "agent":
             self.scopes.close(node, role)
 
-    def _usual_tool_ended(self, node: Node, lane: Lane) -> bool:
-        """A shortcut past `_tool_ended` for a usual call, right under an agent that has made calls before."""
-        scope = lane.scope
-        if (
-            scope is None
-            or node.lanes is not None
-            or scope.probes is not None
-            or scope.run.unenforced is scope
-            or len(self.nodes) > self._crowded
-            or (use := usual_use(node.read(), node.library_dialect)) is None
-            or not isinstance(node.stamps, dict)
-        ):
-            return False
+    def _tool_ended(self, node: Node) -> None:
+        lane, dialect, hints = node.started_in, node.library_dialect, NO_HINTS
+        if dialect is not None or (use := usual_use(node)) is None:
+            dialect = dialect or dialect_of_attributes(node.attributes)
+            use = dialect.use(node)
+            if dialect.hints_scopes:
+                hints = dialect.hints(node.name, node.attributes)
+                lane = lane if hints.scope is None else None
+        if lane is None or lane.holder is not node.parent:
+            # Spans in between may have been given their roles since this one started.
+            lane = self.lane_above(node, hints) or self.lane_in(node, hints)
         if lane.requested and len(lane.seen) < lane.requested:
             lane.seen.append((use.tool, use.call_id))
-        if not lane.copies.is_copy(use, node):
+        held_by = lane.holder.started_as
+        if (held_by != "agent" and _is_inner_copy(node, lane.holder, use)) or lane.copies.is_copy(use, node):
+            return
+        scope = lane.scope if held_by == "agent" else self.scopes.current(lane, lane.models)
+        if scope is None:
+            scope = self.scopes.open(lane, node.dialect().hints(node.name, node.attributes).agent, node)
+        if scope.probes is not None:
+            if probing.get():  # the application's snapshot function made this call
+                return
+            call = _observed_call(use, node, scope)
+        elif dialect is None:
             rules = for_tool(scope.policy, use.tool)
             call = begin_call(use.tool, use.args, rules, None, node.start_ns)
             finish_call(call, use.args, use.result, rules, end_ns=node.end_ns)
-            scope.record(call, _turn_id(node, lane, NO_HINTS), node.stamps)
-        return True
-
-    def _tool_ended(self, node: Node) -> None:
-        attributes = node.attributes
-        dialect = node.library_dialect or dialect_of_attributes(attributes)
-        use = dialect.use(node.read())
-        hints = dialect.hints(node.name, attributes) if dialect.hints_scopes else NO_HINTS
-        lane = node.started_in
-        if lane is None or hints.scope is not None or lane.holder is not node.parent:
-            # Spans in between may have been given their roles since this one started.
-            holder = self._holder(node) or node
-            lane = _lane(holder, hints)
         else:
-            holder = lane.holder
-        if lane.requested and len(lane.seen) < lane.requested:
-            lane.seen.append((use.tool, use.call_id))
-        if holder.started_as != "agent" and _is_inner_copy(node, holder, use):
-            return
-        if lane.copies.is_copy(use, node):
-            return
-        scope = self.scopes.current(lane, lane.models)
-        if scope is None:
-            scope = self.scopes.open(lane, dialect.hints(node.name, attributes).agent)
-        if scope.probes is None:
             call = call_of(use, node, scope.policy)
-        elif probing.get():  # the application's snapshot function made this call
-            return
-        else:
-            call = _observed_call(use, node, scope)
         if scope.run.unenforced is scope:
             _warn_unenforced(scope)
-        stamp(node.span, scope.record(call, _turn_id(node, lane, hints), {}))
-        if call.key is None and (use.args is UNKNOWN or use.result is UNKNOWN) and call.kind != "ignore":
-            health.warn_once(
-                "blind",
-                f"detection is blind on {use.tool!r}: its span's arguments or result are missing, redacted or cut "
-                f"at the attribute length limit; {dialect.capture_switch}, or use watch() or an adapter",
-            )
+        if type(node.stamps) is dict and node.stamps:
+            scope.record(call, _turn_id(node, lane, hints), node.stamps)
+        else:
+            stamp(node.span, scope.record(call, _turn_id(node, lane, hints), {}))
+        if call.key is None:
+            _warn_if_blind(node, use, call)
         if len(self.nodes) > self._crowded:
-            self._touch(holder)
+            self.touch(lane.holder)
 
     def _model_ended(self, node: Node) -> None:
-        dialect, lane = node.dialect(), node.started_in
+        attributes, dialect, lane = node.attributes, node.library_dialect, node.started_in
         if lane is None:
-            holder = self._holder(node)
-            if holder is None:
+            hints = node.dialect().hints(node.span.name, attributes)
+            lane = self.lane_above(node, hints)
+            if lane is None:
                 return
-            hints = dialect.hints(node.span.name, node.attributes)
-            lane = _lane(holder, hints)
             lane.agent = lane.agent or hints.agent
             if not node.in_model:
                 model_began(lane)
-        if node.in_model or (lane.copies.guarded and lane.copies.under_adapter(node.span.start_time)):
+        if node.in_model or (dialect is None and model_ended(lane, attributes, node.library)):
             return
-        requested = dialect.calls_requested(node.attributes)
+        if lane.copies.guarded and lane.copies.under_adapter(node.span.start_time):
+            return
+        dialect = dialect or dialect_of_attributes(attributes)
+        requested = dialect.calls_requested(attributes)
         if lane.requested or requested:
             lane.copies.note_library(node.library)
             span = node.read()
@@ -219,38 +189,6 @@ class Monitor:
         if lane.scope is not None and lane.scope.origin != "adapter":
             lane.scope.end_turn()
 
-    def _node_of(self, span: Span) -> Node | None:
-        found = self.nodes.get(span.get_span_context().span_id)
-        return found.as_node() if found else None
-
-    def _holder(self, node: Node) -> Node | None:
-        if node.parent is None and node.span.parent is not None:
-            # The parent is in another process, or has ended. Its children still share a scope.
-            context = node.span.parent
-            absent = Node(NonRecordingSpan(context), {}, None, "", wrapped=False)
-            found = self.nodes.setdefault(context.span_id, absent).as_node()
-            # A program that seeds `random` repeats ids, and a span that is its own ancestor would be walked for ever.
-            node.parent = absent if found.is_within(node) else found
-        return node.holder()
-
-    def _touch(self, node: Node | None) -> None:
-        """A run that makes calls is not idle."""
-        while node is not None:
-            try:  # noqa: SIM105 (contextlib.suppress costs more than the move)
-                self.nodes.move_to_end(node.span.get_span_context().span_id)
-            except KeyError:
-                pass
-            node = node.parent
-
-
-def _lane(holder: Node, hints: Hints) -> Lane:
-    # A hinted sub-agent hangs on the outermost agent, since nothing tells which span in between is its own.
-    while hints.scope is not None and not holder.presumed_agent and (above := holder.agent_above()):
-        if above.lanes and any(lane.policy for lane in above.lanes.values()):
-            break
-        holder = above
-    return holder.lane(hints.scope)
-
 
 def _is_inner_copy(node: Node, holder: Node, use: ToolUse) -> bool:
     """Whether a tool span lies inside another of the same call, as an MCP server's does inside the agent's."""
@@ -280,6 +218,15 @@ def _turn_id(node: Node, lane: Lane, hints: Hints) -> object:
     if node.end_ns > lane.busy_until_ns:
         lane.busy_until_ns = node.end_ns
     return -(node.overlap or lane.overlaps)
+
+
+def _warn_if_blind(node: Node, use: ToolUse, call: Call) -> None:
+    if (use.args is UNKNOWN or use.result is UNKNOWN) and call.kind != "ignore":
+        health.warn_once(
+            "blind",
+            f"detection is blind on {use.tool!r}: its span's arguments or result are missing, redacted or cut "
+            f"at the attribute length limit; {node.dialect().capture_switch}, or use watch() or an adapter",
+        )
 
 
 def _warn_unenforced(scope: Scope) -> None:
@@ -315,3 +262,20 @@ def model_began(lane: Lane) -> None:
         lane.requested = 0
     if lane.scope is not None and lane.scope.origin != "adapter":
         lane.scope.end_turn()
+
+
+def model_ended(lane: Lane, attributes: Attributes, library: str) -> bool:
+    """A shortcut for a library with no dialect. False if calls may have to be recovered, or a dialect be asked."""
+    if lane.requested or SPAN_KIND in attributes:
+        return False
+    if OUTPUT not in attributes:
+        return True
+    output = attributes[OUTPUT]
+    if type(output) is not str:
+        return False
+    if requested := output.count(REQUEST):
+        if lane.copies.guarded or not nothing_unusual_in(attributes):
+            return False
+        lane.copies.note_library(library)
+        lane.requested, lane.requests, lane.seen = requested, (), []
+    return True

@@ -4,25 +4,27 @@ import time
 import weakref
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.metrics import MeterProvider
-from opentelemetry.sdk.trace import Span, SpanProcessor
+from opentelemetry.sdk.trace import SpanProcessor
 
 from otel_stall.config import load_policy
 from otel_stall.dialects.base import Dialect
 from otel_stall.dialects.genai import OPERATION
 from otel_stall.dialects.registry import dialect_of_library, is_unmarked
-from otel_stall.dialects.shortcuts import is_unstamped, usual_role
+from otel_stall.dialects.shortcuts import usual_role
 from otel_stall.live import health, metrics
-from otel_stall.live.monitor import Monitor, model_began, tool_began
+from otel_stall.live.monitor import Monitor, model_began, model_ended
+from otel_stall.live.open_spans import ended
 from otel_stall.live.probes import refuse_async
 from otel_stall.live.report import Report
 from otel_stall.live.sampler import warn_if_dropping
 from otel_stall.live.scope import Scope
-from otel_stall.live.spans import end_of, hook_serves, id_of, identity_of, processors_of, sampler_of, tracer_beside
-from otel_stall.live.tree import Lane, Leaf, Node
+from otel_stall.live.spans import hook_serves, identity_of, processors_of, sampler_of, tracer_beside
+from otel_stall.live.tree import Node, as_node
 from otel_stall.rule.policy import Policy
 
 _MAX_LIBRARIES = 512
@@ -60,150 +62,99 @@ class StallSpanProcessor(SpanProcessor):
         metrics.publish(meter_provider)
         warn_if_dropping(getattr(trace.get_tracer_provider(), "sampler", None))
 
-    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        # Every span of the application comes this way, so the usual ones take a shortcut past `_start`.
+    def on_start(self, span: Any, parent_context: Context | None = None) -> None:
+        # Every span of the application pays for the two hooks, so they read the SDK's private fields themselves.
         try:
-            span_id, parent_id, library, attributes, processors = identity_of(span)
-            wrapped = processors is not self._hooked_among
-            if wrapped and processors is not self._wrapped_among:
-                self._meet(span, processors)
+            try:
+                span_id, above, library = span._context[1], span._parent, span._instrumentation_scope._name
+                attributes, processors = span._attributes._dict, span._span_processor._span_processors
+                parent_id = None if above is None else above[1]
+            except (AttributeError, TypeError):
+                (span_id, parent_id, library, attributes), processors = identity_of(span), None
+            if processors is not self._hooked_among and (
+                processors is self._wrapped_among or not self._meet(span, processors)
+            ):
+                span.end = partial(self._end, span, span.end)
             nodes = self._nodes
             parent = nodes.get(parent_id)
-            if type(parent) is Leaf:
-                parent = parent.as_node()
-            if parent is None or span_id in nodes or len(nodes) >= self._max_open_spans:
-                return self._start(span_id, Node(span, attributes, parent, library, wrapped))
-            if library not in self._plain_libraries:
-                return self._start_in_dialect(span_id, Node(span, attributes, parent, library, wrapped), parent)
-            if OPERATION in attributes:
-                lane = parent.agent_lane
-                if lane is None or (role := usual_role(attributes)) is None:
-                    return self._start(span_id, Node(span, attributes, parent, library, wrapped))
-                if role == "tool":
-                    return self._start_tool(span_id, Node(span, attributes, parent, library, wrapped), lane)
-            elif is_unmarked(attributes):
-                lane = None
-            else:
-                return self._start(span_id, Node(span, attributes, parent, library, wrapped))
+            if type(parent) is not Node and parent is not None:
+                parent = self._monitor.node_at(parent_id)
 
-            leaf = Leaf()
-            leaf.span = span
-            leaf.attributes = attributes
-            leaf.parent = parent
-            leaf.library = library
-            leaf.wrapped = wrapped
-            leaf.lane = lane
-            leaf.node = None
-            nodes[span_id] = leaf
-            if wrapped:
-                self._wrap_end(span_id, leaf)
-            if lane is not None:
+            if library not in self._plain_libraries or span_id in nodes or len(nodes) >= self._max_open_spans:
+                self._start(span_id, Node(span, attributes, parent, library))
+            elif OPERATION not in attributes and is_unmarked(attributes):
+                nodes[span_id] = span, attributes, parent, library, None
+            elif (role := usual_role(attributes)) == "model" and parent and (lane := parent.lane_of_children):
+                nodes[span_id] = span, attributes, parent, library, lane
                 model_began(lane)
+            else:
+                node = nodes[span_id] = Node(span, attributes, parent, library)
+                self._monitor.started(node, role)
         except Exception as error:
             health.bug("processor", error)
 
-    def _on_ending(self, span: Span) -> None:
-        """The SDK calls this from 1.40 on, which is cheaper than a wrapped `end`."""
+    def _on_ending(self, span: Any, end_time: int | None = None) -> Any:
+        """The SDK calls this from 1.40 on. Where `_end` does, the span has no end time yet: it is given the result."""
         try:
-            span_id = id_of(span)
-            found = self._nodes.pop(span_id, None)  # gone, if `end` was wrapped
+            try:
+                span_id, end_ns = span._context[1], span._end_time
+            except (AttributeError, TypeError):
+                span_id, end_ns = span.context.span_id, span.end_time
+            found = self._nodes.pop(span_id, None)
             if found is None:
-                return
+                return end_time
+            if type(found) is not Node:
+                own, attributes, _, library, lane = found
+                if own is span and (
+                    is_unmarked(attributes) if lane is None else model_ended(lane, attributes, library)
+                ):
+                    return end_time
+                found = as_node(found)
             if found.span is not span:  # a later span has the same id
                 self._nodes[span_id] = found
-            elif (node := found.ending()) is not None:
-                self._monitor.ending(node, end_of(span))
+                return end_time
+            if end_ns is None:
+                end_ns = end_time = time.time_ns() if end_time is None else end_time
+            self._monitor.ending(found, end_ns)
         except Exception as error:
             health.bug("processor", error)
+        return end_time
 
-    def _meet(self, span: Span, processors: object) -> None:
+    def _end(self, span: Any, end: Callable[[int | None], None], end_time: int | None = None) -> None:
+        """Stands in for the SDK's hook. It costs more, but can write to an ending span in every version."""
+        try:
+            span.end = ended
+            end_time = self._on_ending(span, end_time)
+        finally:
+            end(end_time)
+
+    def _start(self, span_id: int, node: Node) -> None:
+        self._monitor.add(span_id, node)
+        if node.library not in self._plain_libraries:
+            node.library_dialect = self._library_dialects.get(node.library) or self._meet_library(node.library)
+        if node.library_dialect is not None or not is_unmarked(node.attributes):
+            self._monitor.started(node)
+
+    def _meet(self, span: Any, processors: object) -> bool:
+        """Whether the SDK's hook serves among these processors."""
         scopes = self._monitor.scopes
         if scopes.tracer is None:
             scopes.tracer = tracer_beside(span)
             warn_if_dropping(sampler_of(span))
         if processors is not None and hook_serves(span, self):
             self._hooked_among = processors
-        else:
-            self._wrapped_among = processors
-
-    def _start_in_dialect(self, span_id: int, node: Node, parent: Node) -> None:
-        dialect, lane, attributes = self._library_dialects.get(node.library), parent.agent_lane, node.attributes
-        if (
-            dialect
-            and lane
-            and attributes
-            and is_unstamped(attributes)
-            and dialect.role(node.span.name, attributes) == "tool"
-        ):
-            node.library_dialect = dialect
-            self._start_tool(span_id, node, lane)
-        else:
-            self._start(span_id, node)
-
-    def _start_tool(self, span_id: int, node: Node, lane: Lane) -> None:
-        self._nodes[span_id] = node
-        node.is_usual = True
-        if node.wrapped:
-            self._wrap_end(span_id, node)
-        tool_began(node, lane)
-
-    def _start(self, span_id: int, node: Node) -> None:
-        if node.wrapped:
-            self._wrap_end(span_id, node)
-        nodes = self._nodes
-        # The hook cannot find a span that has lost its place in `nodes`, but its end still counts.
-        if (namesake := nodes.get(span_id)) is not None:
-            self._unhook(namesake.as_node())
-            self._unhook(node)
-        nodes[span_id] = node
-        while len(nodes) > self._max_open_spans:
-            self._unhook(self._monitor.evict())
-
-        if node.library not in self._plain_libraries:
-            node.library_dialect = self._library_dialects.get(node.library) or self._meet_library(node.library)
-        if node.library_dialect is not None or OPERATION in node.attributes or not is_unmarked(node.attributes):
-            self._monitor.started(node)
-        # In the hook a span is closed to `set_attribute`, which `on_stall` may call as the span's scope ends,
-        # and which `stamp` needs for a span with no attributes.
-        role = node.started_as
-        if role == "agent" or (role != "model" and node.parent is None) or not node.attributes:
-            self._unhook(node)
+            return True
+        self._wrapped_among = processors
+        return False
 
     def _meet_library(self, library: str) -> Dialect | None:
         dialect = dialect_of_library(library)
         if len(self._plain_libraries) + len(self._library_dialects) < _MAX_LIBRARIES:
             if dialect is None:
                 self._plain_libraries.add(library)
-            elif not dialect.outermost_is_agent and not dialect.hints_scopes:  # those need the long way
+            else:
                 self._library_dialects[library] = dialect
         return dialect
-
-    def _unhook(self, node: Node) -> None:
-        """Learn of a span's end by wrapping `end` after all."""
-        if not node.wrapped and node.span.is_recording():
-            node.wrapped = True
-            self._wrap_end(id_of(node.span), node)
-
-    def _wrap_end(self, span_id: int, node: Node | Leaf) -> None:
-        # No hook of the SDK can write to an ending span in every version, but this can.
-        node.span.end = partial(self._end, span_id, node, node.span.end)
-
-    def _end(
-        self, span_id: int, node: Node | Leaf, end: Callable[[int | None], None], end_time: int | None = None
-    ) -> None:
-        try:
-            span = node.span
-            span.end = _ended  # else span and wrapper would keep each other alive
-            found = self._nodes.pop(span_id, None)
-            if found is not node and found is not None:
-                self._unhook(found.as_node())
-            if (found is not None or span.is_recording()) and (matters := node.ending()) is not None:
-                end_time = time.time_ns() if end_time is None else end_time
-                self._monitor.ending(matters, end_time)
-        except Exception as error:
-            health.bug("processor", error)
-        finally:
-            end(end_time)
 
     def shutdown(self) -> None:
         warn_if_dropping(getattr(trace.get_tracer_provider(), "sampler", None))
@@ -211,10 +162,6 @@ class StallSpanProcessor(SpanProcessor):
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return True
-
-
-def _ended(end_time: int | None = None) -> None:
-    """A second `end` does nothing."""
 
 
 def monitor_of(provider: object) -> Monitor | None:

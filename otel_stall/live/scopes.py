@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opentelemetry.trace import NoOpTracer, StatusCode, Tracer
+from opentelemetry.trace import NoOpTracer, Tracer
 
 from otel_stall.dialects.span import from_sdk
 from otel_stall.dialects.values import text
@@ -37,7 +37,7 @@ class Scopes:
                 lane.first_scope, lane.scope = lane.first_scope or scope, None
         return lane.scope
 
-    def open(self, lane: Lane, agent: str | None = None) -> Scope:
+    def open(self, lane: Lane, agent: str | None = None, ending: Node | None = None) -> Scope:
         holder = lane.holder
         hinted = lane is not holder.lane()
         above = holder if hinted else holder.agent_above()
@@ -46,7 +46,7 @@ class Scopes:
         if not hinted and holder.role() == "agent":
             agent = holder.dialect().hints(holder.span.name, holder.attributes).agent or agent
         context = holder.span.get_span_context()
-        is_root = holder.span.is_recording() and holder.span.parent is None
+        is_root = (holder is ending or holder.span.is_recording()) and holder.span.parent is None
         scope = Scope(
             outer.run if outer else new_run(context, is_root, text(holder.attributes.get(names.RUN_ID))),
             top=outer is None,
@@ -65,8 +65,9 @@ class Scopes:
     def close(self, node: Node, role: str) -> None:
         """End the scopes of a span that is about to end."""
         if role == "agent" and not node.root_copies().guarded and not node.lane().scope and not node.agent_above():
-            self.open(node.lane())  # a run without calls must record its policy too, or tuning would be biased
-        lanes, node.lanes, node.agent_lane = node.lanes or {}, None, None
+            # A run without calls must record its policy too, or tuning would be biased.
+            self.open(node.lane(), ending=node)
+        lanes, node.lanes, node.lane_of_children = node.lanes or {}, None, None
         for hint, lane in list(lanes.items()):
             if lane.first_scope and lane.scope:
                 _end_without_span(lane.scope)
@@ -96,9 +97,11 @@ def _end_without_span(scope: Scope) -> None:
 
 
 def _closing_stamps(scope: Scope, node: Node) -> dict[str, Any]:
-    stopped = scope.run.unenforced if node.span.status.status_code is StatusCode.ERROR else None
-    ending = stopped.ending if stopped and stopped.halted else None
-    stamps = scope.finish(ending or node.dialect().ending(from_sdk(node.span)))
+    ending = Reason.PLAN_EXHAUSTED
+    if node.read().failed:
+        stopped = scope.run.unenforced
+        ending = (stopped.ending if stopped and stopped.halted else None) or node.dialect().ending(from_sdk(node.span))
+    stamps = scope.finish(ending)
     for name in (names.RUN_ID, names.REASON):
         if name in node.attributes:  # what the application set comes first
             del stamps[name]

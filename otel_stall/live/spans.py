@@ -1,4 +1,4 @@
-"""Every use of the SDK's private parts, each with a public way to fall back on."""
+"""Every use of the SDK's private parts outside the processor's hooks, each with a public way to fall back on."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -13,36 +13,14 @@ LIBRARY = "otel_stall"
 _ERROR = StatusCode.ERROR
 
 
-def attributes_of(span: Any) -> Mapping[str, Any]:
-    """A live view of an SDK span's attributes. The public one costs several times more for each look-up."""
+def identity_of(span: Any) -> tuple[int, int | None, str, Mapping[str, Any]]:
+    """A span's id, its parent's id, its library and a live view of its attributes, for an SDK that has moved them."""
+    parent, library = span.parent, span.instrumentation_scope
     try:
-        attributes: Mapping[str, Any] = span._attributes._dict
+        attributes = span._attributes._dict
     except AttributeError:
         attributes = getattr(span, "attributes", None) or {}
-    return attributes
-
-
-def identity_of(span: Any) -> tuple[int, int | None, str, Mapping[str, Any], object]:
-    """A starting span's id, its parent's id, its library, its attributes and its processors. Every span pays."""
-    try:
-        parent = span._parent
-        return (
-            span._context[1],
-            None if parent is None else parent[1],
-            span._instrumentation_scope._name,
-            span._attributes._dict,
-            span._span_processor._span_processors,
-        )
-    except (AttributeError, TypeError):
-        parent, library = span.parent, span.instrumentation_scope
-        return id_of(span), parent and parent.span_id, library.name if library else "", attributes_of(span), None
-
-
-def id_of(span: Any) -> int:
-    try:
-        return span._context[1]  # type: ignore[no-any-return]
-    except (AttributeError, TypeError):
-        return span.context.span_id  # type: ignore[no-any-return]
+    return span.context.span_id, parent and parent.span_id, library.name if library else "", attributes
 
 
 def start_of(span: Any) -> int:
@@ -51,13 +29,6 @@ def start_of(span: Any) -> int:
         return span._start_time  # type: ignore[no-any-return]
     except AttributeError:
         return span.start_time  # type: ignore[no-any-return]
-
-
-def end_of(span: Any) -> int:
-    try:
-        return span._end_time  # type: ignore[no-any-return]
-    except AttributeError:
-        return span.end_time  # type: ignore[no-any-return]
 
 
 class OpenSpan:

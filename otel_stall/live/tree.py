@@ -6,10 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, final
 
 from otel_stall.dialects.base import Dialect, Role, ToolUse
-from otel_stall.dialects.genai import OPERATION, OUTPUT, REQUEST
-from otel_stall.dialects.openinference import SPAN_KIND
 from otel_stall.dialects.registry import dialect_of_attributes, is_unmarked
-from otel_stall.dialects.shortcuts import nothing_unusual_in
+from otel_stall.dialects.shortcuts import usual_role
 from otel_stall.live.copies import Copies
 from otel_stall.live.health import process
 from otel_stall.live.scope import Scope
@@ -63,14 +61,15 @@ class Lane:
         """The tool and id of each call since the model last asked for any."""
 
 
+@final
 class Node(OpenSpan):
     """An open span and its place."""
 
     __slots__ = (
-        "agent_lane",
         "copies",
+        "followed",
         "in_model",
-        "is_usual",
+        "lane_of_children",
         "lanes",
         "library_dialect",
         "overlap",
@@ -79,52 +78,42 @@ class Node(OpenSpan):
         "started_as",
         "started_in",
         "step",
-        "wrapped",
     )
 
-    def __init__(
-        self, span: Any, attributes: Mapping[str, Any], parent: Node | None, library: str, wrapped: bool
-    ) -> None:
+    def __init__(self, span: Any, attributes: Mapping[str, Any], parent: Node | None, library: str) -> None:
         self.span = span
         self.attributes = attributes
         self.parent = parent
         self.library = library
-        self.wrapped = wrapped
-        """Whether the processor learns of the span's end by wrapping `end`, and not through the SDK's hook."""
+        self.followed = False
+        """Whether the span's `end` has been wrapped to tell of this node."""
         self.library_dialect: Dialect | None = None
         self.lanes: dict[str | None, Lane] | None = None
         """The scopes that end with this span: its own under `None`, and those that a hint tells apart."""
-        self.agent_lane: Lane | None = None
-        """Its own lane, if it started as an agent."""
+        self.lane_of_children: Lane | None = None
+        """Its own lane, once that is certain to be the lane of the spans right under it."""
         self.started_as: Role = "other"
         self.started_in: Lane | None = None
         """The lane of a tool or a model call that was known for one from its start."""
         self.step: Node | None = None
         self.in_model = False
         """Whether it lies inside a model call's span, as a model client's does inside the framework's."""
-        self.is_usual = False
-        """Whether it started as a tool's span with no stamps, right under an agent's."""
         self.overlap = 0
         self.presumed_agent = False
         self.copies: Copies | None = None
-
-    def as_node(self) -> Node:
-        return self
-
-    def ending(self) -> Node | None:
-        """The node, if there may be anything to do as the span ends."""
-        attributes = self.attributes
-        if OPERATION in attributes or self.lanes or self.library_dialect or not is_unmarked(attributes):
-            return self
-        return None
 
     def dialect(self) -> Dialect:
         return self.library_dialect or dialect_of_attributes(self.attributes)
 
     def role(self) -> Role:
         """What the span is, going by the attributes that it has by now."""
-        if self.started_as != "other" or (self.library_dialect is None and is_unmarked(self.attributes)):
+        if self.started_as != "other":
             return self.started_as
+        if self.library_dialect is None:
+            if is_unmarked(self.attributes):
+                return "other"
+            if role := usual_role(self.attributes):
+                return role
         return self.dialect().role(self.span.name, self.attributes)
 
     def is_within(self, other: Node) -> bool:
@@ -142,14 +131,15 @@ class Node(OpenSpan):
         That is the nearest agent or tool (a tool with calls inside is a sub-agent), or else the root.
         """
         node, depth = self.parent, 1
-        while node is not None and node.parent is not None and node.started_as != "agent" and not node.presumed_agent:
-            role = node.role()
-            if role == "agent" or role == "tool":
-                break
-            if role == "step" and self.step is None:
-                self.step = node
-            elif role == "model":
-                self.in_model = True
+        while node is not None and node.lane_of_children is None and node.parent is not None:
+            role = "agent" if node.presumed_agent else node.role()
+            if role != "other":
+                if role == "model":
+                    self.in_model = True
+                elif role == "step":
+                    self.step = self.step or node
+                else:
+                    break
             node, depth = node.parent if depth < MAX_DEPTH else None, depth + 1
         return node
 
@@ -168,10 +158,7 @@ class Node(OpenSpan):
             return self.lanes[hint]
         with process.lock:
             self.lanes = self.lanes or {}
-            lane = self.lanes.setdefault(hint, Lane(self))
-            if hint is None and self.started_as == "agent":
-                self.agent_lane = lane
-            return lane
+            return self.lanes.setdefault(hint, Lane(self))
 
     def root_copies(self) -> Copies:
         node = self
@@ -182,49 +169,19 @@ class Node(OpenSpan):
             return self.copies
 
 
-@final
-class Leaf:
-    """Stands in for the `Node` of a span that will likely end as it is: with no children, and with nothing to count.
+Leaf = tuple[Any, Mapping[str, Any], Node | None, str, Lane | None]
+"""Stands in for the `Node` of a span that will likely end as it is: with no children, and with nothing to count.
 
-    That is a span that has nothing to do with agents, or a model call that has been counted in its `lane`.
-    Whoever makes one sets its fields: most spans get one, and an `__init__` would add a tenth to what they cost us.
-    """
+That is a span that has nothing to do with agents, or a model call that has been counted. It holds a node's four
+arguments, and the model call's lane. Most spans get one, and a class would add a sixth to what they cost us.
+"""
 
-    __slots__ = ("attributes", "lane", "library", "node", "parent", "span", "wrapped")
 
-    span: Any
-    attributes: Mapping[str, Any]
-    parent: Node | None
-    library: str
-    wrapped: bool
-    lane: Lane | None
-    node: Node | None
-
-    def as_node(self) -> Node:
-        if self.node is None:
-            node = Node(self.span, self.attributes, self.parent, self.library, self.wrapped)
-            if self.lane is not None:
-                node.started_as, node.started_in = "model", self.lane
-            with process.lock:
-                self.node = self.node or node
-        return self.node
-
-    def ending(self) -> Node | None:
-        """As a node's. If a model's span only has to tell its lane how many calls it asked for, that is done here."""
-        if self.node is None:
-            attributes, lane = self.attributes, self.lane
-            if lane is None:
-                if is_unmarked(attributes):
-                    return None
-            elif not lane.requested and SPAN_KIND not in attributes:  # else some calls may have to be recovered
-                if OUTPUT not in attributes:
-                    return None
-                output = attributes[OUTPUT]
-                if type(output) is str:
-                    if REQUEST not in output:
-                        return None
-                    if not lane.copies.guarded and nothing_unusual_in(attributes):
-                        lane.copies.note_library(self.library)
-                        lane.requested, lane.requests, lane.seen = output.count(REQUEST), (), []
-                        return None
-        return self.as_node().ending()
+def as_node(found: Node | Leaf) -> Node:
+    if isinstance(found, Node):
+        return found
+    span, attributes, parent, library, lane = found
+    node = Node(span, attributes, parent, library)
+    if lane is not None:
+        node.started_as, node.started_in = "model", lane
+    return node

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import RandomIdGenerator, SpanProcessor, TracerProv
 from opentelemetry.trace import StatusCode
 
 from otel_stall import Policy, StallSpanProcessor
-from otel_stall.live import monitor, processor, scope
+from otel_stall.live import monitor, processor, scope, tree
 from tests.rig import Rig
 
 OPERATION = "gen_ai.operation.name"
@@ -36,6 +36,17 @@ UNUSUAL = [
 ]
 
 
+OUTSIDE = [trace.INVALID_SPAN, trace.NonRecordingSpan(trace.SpanContext(1, 2**60, True, trace.TraceFlags(1)))]
+
+
+class Ids(RandomIdGenerator):
+    """The same in every test, and span ids come round again."""
+
+    def __init__(self, different):
+        self.generate_span_id = itertools.cycle(range(1, different + 1)).__next__
+        self.generate_trace_id = itertools.count(2).__next__
+
+
 def random_attributes(rng):
     call_id, args = rng.choice("ab"), rng.choice(["{}", "{}", "{}", str(rng.random())])
     asked = {"role": "assistant", "parts": [{"type": "tool_call", "id": call_id, "name": "look", "arguments": args}]}
@@ -52,25 +63,28 @@ def random_attributes(rng):
 def outcome_of_a_random_tree(seed, monkeypatch):
     monkeypatch.setattr(scope, "_new_key", itertools.count(1).__next__)
     rng, clock = random.Random(seed), itertools.count(1)
-    rig = Rig(Policy(window=rng.choice([1, 16])), max_open_spans=rng.choice([4, 1000, 1000]))
+    provider = TracerProvider(id_generator=Ids(rng.choice([30, 10**6, 10**6])), shutdown_on_exit=False)
+    rig = Rig(Policy(window=rng.choice([1, 16])), provider=provider, max_open_spans=rng.choice([4, 1000, 1000]))
     tracers = [rig.tracer] * rng.choice([2, 25]) + [rig.provider.get_tracer(name) for name in LIBRARIES]
-    agent = rig.tracer.start_span("agent", attributes={OPERATION: "invoke_agent"}, start_time=next(clock))
-    spans = [(agent, {})]
+    top = rng.choice([{OPERATION: "invoke_agent"}] * 2 + [{"url.path": "/"}, {}])
+    context = trace.set_span_in_context(rng.choice(OUTSIDE))
+    agent = rig.tracer.start_span("top", context, attributes=rng.choice([top, top, {}]), start_time=next(clock))
+    spans = [(agent, top)]
     for step in itertools.count():
-        if step < 80 and (len(spans) == 1 or rng.random() < 0.4):
+        if step < 80 and (len(spans) <= 1 or rng.random() < 0.4):
             attributes, parent = random_attributes(rng), agent if rng.random() < 0.7 else rng.choice(spans)[0]
             early = {} if rng.random() < 0.1 else attributes
-            context = trace.set_span_in_context(parent)
+            context = trace.set_span_in_context(rng.choice(OUTSIDE) if rng.random() < 0.05 else parent)
             span = rng.choice(tracers).start_span(f"span {step}", context, attributes=early, start_time=next(clock))
             spans.append((span, random_attributes(rng) if rng.random() < 0.05 else attributes))
             continue
-        span, attributes = spans.pop(rng.randrange(1, len(spans)) if len(spans) > 1 else 0)
+        span, attributes = spans.pop(rng.randrange(1, len(spans)) if len(spans) > 1 and rng.random() < 0.99 else 0)
         span.set_attributes(attributes)
         span.set_status(StatusCode.ERROR if rng.random() < 0.05 else StatusCode.OK)
         span.end(next(clock))
         if not spans:
             break
-    stamped = [(span.name, {**span.attributes, "stall.run_id": ""}) for span in rig.spans]
+    stamped = [(span.name, dict(span.attributes)) for span in rig.spans]
     return stamped, [(report.steps, report.stalls, report.traces) for report in rig.stalls]
 
 
@@ -80,6 +94,9 @@ def test_random_trees_get_the_same_stamps_the_long_way(monkeypatch):
     monkeypatch.setattr(processor, "hook_serves", lambda *_: False)
     monkeypatch.setattr(processor, "_MAX_LIBRARIES", 0)
     monkeypatch.setattr(monitor, "usual_use", lambda *_: None)
+    monkeypatch.setattr(monitor, "model_ended", lambda *_: False)
+    monkeypatch.setattr(tree, "usual_role", lambda *_: None)
+    monkeypatch.setattr(tree.Node, "lane_of_children", property(lambda _: None, lambda *_: None))
     monkeypatch.setattr(scope.Scope, "end_turn", scope.Scope.close_turn)
     for seed, expected in enumerate(quick):
         assert outcome_of_a_random_tree(seed, monkeypatch) == expected
@@ -124,6 +141,15 @@ def test_calls_whose_spans_overflow_are_all_stamped():
     assert rig.counts() == [0, 1, 2]
 
 
+def test_the_callback_can_write_to_a_plain_root_as_it_ends():
+    rig = Rig(on_stall=lambda _: request.set_attribute("stalled", True))
+    with rig.tracer.start_as_current_span("request") as request:
+        for _ in range(3):
+            rig.tool()
+    assert rig.named("request")[0].attributes["stalled"] is True
+    assert rig.named("request")[0].attributes["stall.run_id"] == f"{request.context.trace_id:032x}"
+
+
 def test_the_callback_can_write_to_the_agents_span_as_it_ends():
     rig = Rig(on_stall=lambda _: agent.set_attribute("stalled", True))
     with rig.tracer.start_as_current_span("request"), rig.agent() as agent:
@@ -133,11 +159,7 @@ def test_the_callback_can_write_to_the_agents_span_as_it_ends():
 
 
 def test_a_call_with_the_id_of_its_ended_parent_is_counted():
-    class SameId(RandomIdGenerator):
-        def generate_span_id(self):
-            return 7
-
-    rig = Rig(provider=TracerProvider(id_generator=SameId(), shutdown_on_exit=False))
+    rig = Rig(provider=TracerProvider(id_generator=Ids(1), shutdown_on_exit=False))
     with rig.tracer.start_as_current_span("request") as request:
         pass
     with trace.use_span(request):

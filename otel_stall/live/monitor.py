@@ -24,6 +24,8 @@ from otel_stall.rule.call import Call, begin_call, finish_call
 from otel_stall.rule.fingerprint import UNKNOWN
 from otel_stall.rule.policy import Policy, for_tool
 
+_MARK_AT = REQUEST.index("_")
+
 
 class Monitor(OpenSpans):
     """The live runs of one processor."""
@@ -273,7 +275,9 @@ def model_ended(lane: Lane, attributes: Attributes, library: str) -> bool:
     output = attributes[OUTPUT]
     if type(output) is not str:
         return False
-    if requested := output.count(REQUEST):
+    # One character is found many times faster than a word, and an answer's prose seldom has this one.
+    mark = output.find("_")
+    if mark >= 0 and (requested := output.count(REQUEST, mark - _MARK_AT if mark > _MARK_AT else 0)):
         if lane.copies.guarded or not nothing_unusual_in(attributes):
             return False
         lane.copies.note_library(library)

@@ -168,3 +168,19 @@ def test_a_seeded_program_that_repeats_its_ids_makes_no_stall(tmp_path):
                 rig.tool()
         assert rig.sql(tmp_path / str(processor), "SELECT calls, peak_stalls FROM runs") == [(1, 0)] * 4
     random.setstate(state)
+
+
+def test_a_strict_agent_stalls_the_run_after_a_patient_one_of_its_name_went_further(tmp_path):
+    rig = Rig(Policy(mode="observe"))
+    with rig.watch("lead"):
+        for max_stalls, calls in [(5, 4), (2, 4)]:
+            with rig.watch("helper", policy=Policy(max_stalls, mode="observe")) as run:
+                for _ in range(calls):
+                    with run.call("look") as call:
+                        call.result = "same"
+    assert [report.stall_reason for report in rig.stalls] == [Reason.STALL_NO_STATE_CHANGE]
+    stop = "SELECT stall_reason, stall_agent, stop_call, calls_after FROM runs"
+    assert rig.sql(tmp_path, stop) == [("STALL_NO_STATE_CHANGE", "helper", 7, 1)]
+    assert sql(tmp_path, "SELECT stalled FROM stall_rates WHERE value = 'helper'") == [(1,)]
+    priced = "SELECT from_stalls, to_stalls, calls_after FROM run_stops ORDER BY 1"
+    assert sql(tmp_path, priced) == [(1, 1, 6), (2, 2, 5), (3, 3, 4)]

@@ -57,7 +57,7 @@ wholes AS (
 )
 
 SELECT
-    run_key, agent, scope_key, turn, from_stalls, to_stalls, max_stalls, reason, tool, call_fp,
+    run_key, agent, scope_key, turn, from_stalls, to_stalls, max_stalls, is_own, reason, tool, call_fp,
     stop_call,
     CAST(calls - stop_call AS BIGINT) AS calls_after,
     CAST(input_tokens - input_before AS BIGINT) AS input_tokens_after,
@@ -71,5 +71,5 @@ JOIN wholes USING (run_key);
 CREATE OR REPLACE TEMP TABLE first_stops AS
 SELECT run_key, stop_call, call_fp AS stall_call_fp, calls_after, input_tokens_after, output_tokens_after, seconds_after
 FROM stops
-WHERE max_stalls BETWEEN from_stalls AND to_stalls
+WHERE is_own
 QUALIFY row_number() OVER (PARTITION BY run_key ORDER BY stop_call) = 1;

@@ -21,7 +21,7 @@ progress AS (
 )
 
 SELECT
-    stops.run_key, stops.agent, nudge_at, max_stalls, reason, tool, from_stalls, to_stalls,
+    stops.run_key, stops.agent, nudge_at, max_stalls, is_own, reason, tool, from_stalls, to_stalls,
     1 + CAST(coalesce(max(to_stalls) OVER (
         PARTITION BY stops.run_key ORDER BY stop_call, to_stalls ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
     ), 0) AS BIGINT) AS run_from_stalls,

@@ -12,7 +12,7 @@ WITH cells AS (
 stalled_agents AS (
     SELECT agent, count(DISTINCT run_key) AS stalled
     FROM agent_stops
-    WHERE max_stalls BETWEEN from_stalls AND to_stalls
+    WHERE is_own
     GROUP BY agent
 ),
 

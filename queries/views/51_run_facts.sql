@@ -91,8 +91,8 @@ SELECT
     totals.live,
     live_stalls.reason AS live_stall_reason,
     own.run_key IS NOT NULL AND doubted.run_key IS NULL AS complete
-FROM run_totals AS totals
-LEFT JOIN own_spans AS own ON own.run_key = totals.run_key
+FROM own_spans AS own
+RIGHT JOIN run_totals AS totals ON totals.run_key = own.run_key
 LEFT JOIN others ON others.run_key = totals.run_key
 LEFT JOIN live_stalls ON live_stalls.run_key = totals.run_key
 LEFT JOIN blind ON blind.run_key = totals.run_key

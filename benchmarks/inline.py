@@ -24,6 +24,7 @@ from otel_stall.rule.call import begin_call, finish_call
 from otel_stall.rule.policy import for_tool
 from otel_stall.rule.tracker import Tracker
 
+TOOL_TARGET, OTHER_TARGET = 1.5, 0.2
 RNG = random.Random(0)
 WORDS = ("the", "a", "of", "to", "file", "ticket", "order", "customer", "value", "return", "error", "table", "should")
 

@@ -47,9 +47,14 @@ class Dialect:
     """A subclass overrides what its instrumentation does differently. No method raises for odd attributes."""
 
     outermost_is_agent = False
-    """For an instrumentation that sets no attribute until a span ends, too late for that span's children."""
+    """For an instrumentation that sets no attribute until a span ends, too late for that span's children.
+
+    It must also `hints_scopes`.
+    """
     hints_scopes = False
     """Whether `hints` can name a scope or a turn."""
+    fails_steps = False
+    """Whether an invalid call leaves no span, and fails its step instead."""
     capture_switch = "turn on content capture in the instrumentation"
 
     def role(self, name: str, attributes: Attributes) -> Role:
@@ -78,9 +83,13 @@ class Dialect:
         """The calls of the turn before, from a model span's input. Invalid calls often leave no other trace."""
         return []
 
-    def requests(self, span: SpanView) -> list[ToolUse]:
-        """The calls in a model span's response, for a framework that marks an invalid one by failing the step."""
+    def requests(self, attributes: Attributes, limit: int | None) -> list[ToolUse]:
+        """The calls in a model span's response, for a framework that `fails_steps`."""
         return []
+
+    def response(self, attributes: Attributes) -> Attributes:
+        """As much of a model span's attributes as `requests` reads."""
+        return {}
 
     def ending(self, span: SpanView) -> Reason:
         """How an agent span ended."""

@@ -11,10 +11,13 @@ from otel_stall.dialects.messages import Message, last_exchange
 from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import content, text
 from otel_stall.rule.fingerprint import UNKNOWN
+from otel_stall.rule.patterns import LazyPattern
 
 SPAN_KIND = "openinference.span.kind"
 _ROLES: dict[str, Role] = {"TOOL": "tool", "LLM": "model", "AGENT": "agent"}
 _MESSAGE_FIELD = r"llm\.(input|output)_messages\.(\d{1,9})\.message\.(.*)"
+_OUTPUT_KEY = LazyPattern(r"\0(llm\.output_messages[^\0]*)")
+_REQUEST_KEY = LazyPattern(r"\0llm\.output_messages[^\0]*+(?<=\.function\.name)")
 
 
 class OpenInference(Dialect):
@@ -46,17 +49,27 @@ class OpenInference(Dialect):
         return first_count(attributes, "llm.token_count.prompt"), first_count(attributes, "llm.token_count.completion")
 
     def calls_requested(self, attributes: Attributes) -> int:
-        return sum(key.endswith(".function.name") and key.startswith("llm.output_messages") for key in attributes)
+        return len(_output_keys(attributes, _REQUEST_KEY))
+
+    def response(self, attributes: Attributes) -> Attributes:
+        return {key: attributes.get(key) for key in ("output.value", *_output_keys(attributes, _OUTPUT_KEY))}
 
     def replies(self, span: SpanView) -> list[ToolUse]:
-        return last_exchange(newest_messages(span, "input"), span.value_limit)
+        return last_exchange(newest_messages(span.attributes, "input", span.value_limit), span.value_limit)
 
 
-def newest_messages(span: SpanView, side: str) -> Iterator[Message]:
+def _output_keys(attributes: Attributes, pattern: LazyPattern[str]) -> list[str]:
+    """A span has some keys for each message so far. One search through them all is far cheaper than a loop."""
+    keys = "\0" + "\0".join(attributes)
+    first = keys.find("\0llm.output_messages")
+    return [] if first < 0 else pattern.compiled.findall(keys, first)
+
+
+def newest_messages(attributes: Attributes, side: str, limit: int | None) -> Iterator[Message]:
     """The "input" or "output" messages of a model span, newest first. Each field is an attribute of its own."""
     messages: defaultdict[int, dict[str, Any]] = defaultdict(dict)
     field_in = re.compile(_MESSAGE_FIELD).fullmatch
-    for key, value in span.attributes.items():
+    for key, value in attributes.items():
         if (found := field_in(key)) and found[1] == side:
             messages[int(found[2])][found[3]] = value
     for _, fields in sorted(messages.items(), reverse=True):
@@ -67,7 +80,7 @@ def newest_messages(span: SpanView, side: str) -> Iterator[Message]:
             if tool is None:
                 break
             # Empty arguments leave no attribute.
-            args = content(fields.get(f"{call}.function.arguments", "{}"), span.value_limit)
+            args = content(fields.get(f"{call}.function.arguments", "{}"), limit)
             message.requests.append(ToolUse(tool, args, UNKNOWN, call_id=text(fields.get(f"{call}.id"))))
         if fields.get("role") == "tool":
             message.responses.append((text(fields.get("tool_call_id")), fields.get("content")))

@@ -7,6 +7,7 @@ from otel_stall.dialects.values import text
 
 
 class OpenInferenceOpenAIAgents(OpenInference):
+    fails_steps = True
     capture_switch = "leave trace_include_sensitive_data on, and unset OPENINFERENCE_HIDE_INPUTS and _OUTPUTS"
 
     def role(self, name: str, attributes: Attributes) -> Role:
@@ -26,5 +27,5 @@ class OpenInferenceOpenAIAgents(OpenInference):
             use.failed = use.generic_error = True
         return use
 
-    def requests(self, span: SpanView) -> list[ToolUse]:
-        return [use for message in newest_messages(span, "output") for use in message.requests]
+    def requests(self, attributes: Attributes, limit: int | None) -> list[ToolUse]:
+        return [use for message in newest_messages(attributes, "output", limit) for use in message.requests]

@@ -10,6 +10,8 @@ _FINAL_ANSWER = "final_answer"
 
 
 class OpenInferenceSmolagents(OpenInference):
+    fails_steps = True
+
     def role(self, name: str, attributes: Attributes) -> Role:
         if name.startswith("Step "):
             return "step"
@@ -28,11 +30,11 @@ class OpenInferenceSmolagents(OpenInference):
     def replies(self, span: SpanView) -> list[ToolUse]:
         return []  # earlier calls reach the model as prose
 
-    def requests(self, span: SpanView) -> list[ToolUse]:
-        uses = [use for message in newest_messages(span, "output") for use in message.requests]
+    def requests(self, attributes: Attributes, limit: int | None) -> list[ToolUse]:
+        uses = [use for message in newest_messages(attributes, "output", limit) for use in message.requests]
         # Only the whole response has the arguments.
-        whole = mapping(content(span.attributes.get("output.value"), span.value_limit)).get("tool_calls")
+        whole = mapping(content(attributes.get("output.value"), limit)).get("tool_calls")
         calls = whole if isinstance(whole, list) and len(whole) == len(uses) else [None] * len(uses)
         for use, call in zip(uses, calls, strict=True):
-            use.args = content(mapping(mapping(call).get("function")).get("arguments"), span.value_limit)
+            use.args = content(mapping(mapping(call).get("function")).get("arguments"), limit)
         return [use for use in uses if use.tool != _FINAL_ANSWER]

@@ -16,6 +16,8 @@ class OpenLLMetry(GenAI):
     capture_switch = "set TRACELOOP_TRACE_CONTENT=true"
 
     def role(self, name: str, attributes: Attributes) -> Role:
+        if not attributes:  # as each span starts
+            return "other"
         kind = attributes.get(SPAN_KIND)
         if kind == "tool":
             return "tool"

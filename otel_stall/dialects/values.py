@@ -39,8 +39,9 @@ def integer(value: object) -> int | None:
 
 def mapping(value: object) -> Mapping[str, Any]:
     """The object that a value is, or that its JSON text spells; else an empty one."""
-    value = parsed(value)
-    return value if isinstance(value, Mapping) else {}
+    if isinstance(value, str):
+        value = parsed(value) if "{" in value else None
+    return value if type(value) is dict or (value is not None and isinstance(value, Mapping)) else {}
 
 
 def dig(value: object, *path: str) -> object:

@@ -5,7 +5,7 @@
 
 from opentelemetry.trace import Span
 
-from otel_stall.dialects.base import NO_HINTS, Attributes, Hints, Role, ToolUse, error_text
+from otel_stall.dialects.base import NO_HINTS, Attributes, Dialect, Hints, Role, ToolUse, error_text
 from otel_stall.dialects.calls import call_of, recovered_call
 from otel_stall.dialects.genai import OUTPUT, REQUEST
 from otel_stall.dialects.openinference import SPAN_KIND
@@ -17,7 +17,7 @@ from otel_stall.live.open_spans import OpenSpans
 from otel_stall.live.probes import probing
 from otel_stall.live.scope import OnStall, Scope
 from otel_stall.live.scopes import Scopes
-from otel_stall.live.spans import stamp, start_of
+from otel_stall.live.spans import has_failed, stamp, start_of
 from otel_stall.live.tree import Lane, Node
 from otel_stall.rule import names
 from otel_stall.rule.call import Call, begin_call, finish_call
@@ -55,22 +55,19 @@ class Monitor(OpenSpans):
             node = None if node.is_agent() else node.parent
         return None
 
-    def started(self, node: Node, role: Role | None = None) -> None:
-        """`role` is the span's `usual_role`, if its library has no dialect."""
+    def started(self, node: Node, role: Role | None) -> None:
+        """`role` is `None` for a span that may have stamps, or whose dialect may give hints."""
         hints, parent = NO_HINTS, node.parent
         if role is None:
-            attributes, dialect = node.attributes, node.dialect()
+            attributes = node.attributes
+            dialect = node.library_dialect or dialect_of_attributes(attributes)
             role = node.started_as = dialect.role(node.span.name, attributes)
             if dialect.outermost_is_agent:
                 node.presumed_agent = parent is None or parent.library_dialect is not dialect
-            # `stamp` needs `set_attribute` for a span with no attributes.
-            if node.presumed_agent or (role in ("agent", "tool") and not attributes):
-                self.keep_open(node)
-            if names.ORIGIN in attributes:
+            if role == "other" or names.ORIGIN in attributes:
                 return
             if role == "model" and dialect.hints_scopes:
                 hints, parent = dialect.hints(node.span.name, attributes), None
-        node.started_as = role
         if role == "tool":
             if lane := (parent and parent.lane_of_children) or self.lane_above(node):
                 tool_began(node, lane)
@@ -105,13 +102,14 @@ class Monitor(OpenSpans):
             if dialect.hints_scopes:
                 hints = dialect.hints(node.name, node.attributes)
                 lane = lane if hints.scope is None else None
-        if lane is None or lane.holder is not node.parent:
+        if lane is None or (holder := lane.holder) is not node.parent:
             # Spans in between may have been given their roles since this one started.
-            lane = self.lane_above(node, hints) or self.lane_in(node, hints)
+            holder = self.holder_of(node) or node
+            lane = self.lane_in(holder, hints)
         if lane.requested and len(lane.seen) < lane.requested:
             lane.seen.append((use.tool, use.call_id))
-        held_by = lane.holder.started_as
-        if (held_by != "agent" and _is_inner_copy(node, lane.holder, use)) or lane.copies.is_copy(use, node):
+        held_by = holder.started_as
+        if (held_by != "agent" and _is_inner_copy(node, holder, use)) or lane.copies.is_copy(use, node):
             return
         scope = lane.scope if held_by == "agent" else self.scopes.current(lane, lane.models)
         if scope is None:
@@ -135,10 +133,10 @@ class Monitor(OpenSpans):
         if call.key is None:
             _warn_if_blind(node, use, call)
         if len(self.nodes) > self._crowded:
-            self.touch(lane.holder)
+            self.touch(holder)
 
     def _model_ended(self, node: Node) -> None:
-        attributes, dialect, lane = node.attributes, node.library_dialect, node.started_in
+        attributes, lane = node.attributes, node.started_in
         if lane is None:
             hints = node.dialect().hints(node.span.name, attributes)
             lane = self.lane_above(node, hints)
@@ -147,31 +145,34 @@ class Monitor(OpenSpans):
             lane.agent = lane.agent or hints.agent
             if not node.in_model:
                 model_began(lane)
-        if node.in_model or (dialect is None and model_ended(lane, attributes, node.library)):
+        if node.in_model or model_ended(lane, attributes, node.library, node.library_dialect):
             return
         if lane.copies.guarded and lane.copies.under_adapter(node.span.start_time):
             return
-        dialect = dialect or dialect_of_attributes(attributes)
+        dialect = node.dialect()
         requested = dialect.calls_requested(attributes)
-        if lane.requested or requested:
+        if lane.requested:
             lane.copies.note_library(node.library)
-            span = node.read()
-            if lane.requested:
-                ids = {call_id for _, call_id in lane.seen}
-                missed = [use for use in dialect.replies(span) if use.call_id not in ids]
-                missed = [use for use in missed if not lane.copies.is_recovered(use, node.library)]
-                self._recover(lane, missed, span.start_ns - 1, lane.models - 1)
-            lane.requested, lane.requests, lane.seen = requested, dialect.requests(span), []
+            ids = {call_id for _, call_id in lane.seen}
+            missed = [use for use in dialect.replies(node.read()) if use.call_id not in ids]
+            missed = [use for use in missed if not lane.copies.is_recovered(use, node.library)]
+            self._recover(lane, missed, node.start_ns - 1, lane.models - 1)
+        elif not requested:
+            return
+        _note_requests(lane, requested, attributes, node.library, dialect)
 
     def _step_ended(self, node: Node) -> None:
-        holder = node.holder()
-        lane = holder.lanes.get(None) if holder and holder.lanes else None
-        if lane is None or not lane.requests:
+        lane = node.parent and node.parent.lane_of_children
+        if lane is None:
+            holder = node.holder()
+            lane = holder.lanes.get(None) if holder and holder.lanes else None
+        if lane is None or lane.response is None:
             return
-        requests, lane.requests = lane.requests, ()
-        span = node.read()
-        error = error_text(span) if span.failed else UNKNOWN
-        if error is not UNKNOWN:
+        (dialect, response), lane.response = lane.response, None
+        if has_failed(node.span) and (error := error_text(node.read())) is not UNKNOWN:
+            requests = dialect.requests(response, node.value_limit)
+            if not requests:
+                return
             tools = {tool for tool, _ in lane.seen}
             missed = [ToolUse(use.tool, use.args, error, failed=True) for use in requests if use.tool not in tools]
             self._recover(lane, missed, node.end_ns, lane.models)
@@ -242,7 +243,7 @@ def _warn_unenforced(scope: Scope) -> None:
 
 def tool_began(node: Node, lane: Lane) -> None:
     """Where no model call or step marks the turns, a call that overlaps no other starts one."""
-    node.started_as, node.started_in = "tool", lane
+    node.started_in = lane
     if lane.models or node.step is not None:
         return
     lane.in_flight.add(node)
@@ -266,20 +267,29 @@ def model_began(lane: Lane) -> None:
         lane.scope.end_turn()
 
 
-def model_ended(lane: Lane, attributes: Attributes, library: str) -> bool:
-    """A shortcut for a library with no dialect. False if calls may have to be recovered, or a dialect be asked."""
-    if lane.requested or SPAN_KIND in attributes:
+def model_ended(lane: Lane, attributes: Attributes, library: str, dialect: Dialect | None) -> bool:
+    """A shortcut past `Monitor._model_ended`, which is needed after all if this is false.
+
+    `dialect` is that of the span's library, if it has one.
+    """
+    if lane.requested:  # some calls may have to be recovered
         return False
-    if OUTPUT not in attributes:
+    if dialect is not None:
+        requested = dialect.calls_requested(attributes)
+    elif SPAN_KIND in attributes or type(output := attributes.get(OUTPUT, "")) is not str:
+        return False
+    elif (mark := output.find("_")) < 0:  # one character is found many times faster, and prose seldom has this one
         return True
-    output = attributes[OUTPUT]
-    if type(output) is not str:
-        return False
-    # One character is found many times faster than a word, and an answer's prose seldom has this one.
-    mark = output.find("_")
-    if mark >= 0 and (requested := output.count(REQUEST, mark - _MARK_AT if mark > _MARK_AT else 0)):
-        if lane.copies.guarded or not nothing_unusual_in(attributes):
+    else:
+        requested = output.count(REQUEST, mark - _MARK_AT if mark > _MARK_AT else 0)
+    if requested:
+        if lane.copies.guarded or (names.ORIGIN in attributes if dialect else not nothing_unusual_in(attributes)):
             return False
-        lane.copies.note_library(library)
-        lane.requested, lane.requests, lane.seen = requested, (), []
+        _note_requests(lane, requested, attributes, library, dialect)
     return True
+
+
+def _note_requests(lane: Lane, requested: int, attributes: Attributes, library: str, dialect: Dialect | None) -> None:
+    lane.copies.note_library(library)
+    lane.requested, lane.seen = requested, []
+    lane.response = (dialect, dialect.response(attributes)) if dialect and dialect.fails_steps else None

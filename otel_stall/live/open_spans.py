@@ -32,14 +32,11 @@ class OpenSpans:
                 found = self.nodes[span_id] = as_node(found)
             return found
 
-    def add(self, span_id: int, node: Node) -> None:
-        # The processor cannot find a span that has lost its place in `nodes`, but its end still counts.
-        nodes = self.nodes
-        if (namesake := nodes.setdefault(span_id, node)) is not node:
-            self._follow(as_node(namesake))
-            self._follow(node)
-            nodes[span_id] = node
-        while len(nodes) > self.max_open_spans:
+    def make_room(self, span_id: int) -> None:
+        """For a span that is starting. The processor cannot find one that has lost its place, but its end counts."""
+        if namesake := self.node_at(span_id):
+            self._follow(namesake)
+        while self.nodes and len(self.nodes) + (span_id not in self.nodes) > self.max_open_spans:
             self._follow(self._evict())
 
     def keep_open(self, node: Node) -> None:
@@ -93,18 +90,21 @@ class OpenSpans:
 
     def lane_above(self, node: Node, hints: Hints = NO_HINTS) -> Lane | None:
         """The lane of a tool's or a model's span, unless nothing above it can hold one."""
+        holder = node.holder() if node.parent else self.holder_of(node)
+        return holder and self.lane_in(holder, hints)
+
+    def holder_of(self, node: Node) -> Node | None:
         if node.parent is None and (context := node.span.parent) is not None:
             # The parent is in another process, or has ended. Its children still share a scope.
-            absent = Node(NonRecordingSpan(context), {}, None, "")
+            absent = Node(NonRecordingSpan(context), {}, None, "", None, "other")
             found = as_node(self.node_at(context.span_id) or self.nodes.setdefault(context.span_id, absent))
             # A program that seeds `random` repeats ids, and a span that is its own ancestor would be walked for ever.
             node.parent, node.lane_of_children = absent if found.is_within(node) else found, None
-        holder = node.holder()
-        if holder is None:
-            return None
-        return (hints.scope is None and holder.lane_of_children) or self.lane_in(holder, hints)
+        return node.holder()
 
     def lane_in(self, holder: Node, hints: Hints) -> Lane:
+        if hints.scope is None and holder.lane_of_children:
+            return holder.lane_of_children
         # A hinted sub-agent hangs on the outermost agent, since nothing tells which span in between is its own.
         while hints.scope is not None and not holder.presumed_agent and (above := holder.agent_above()):
             if above.lanes and any(lane.policy for lane in above.lanes.values()):

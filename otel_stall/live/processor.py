@@ -12,7 +12,7 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace import SpanProcessor
 
 from otel_stall.config import load_policy
-from otel_stall.dialects.base import Dialect
+from otel_stall.dialects.base import Dialect, Role
 from otel_stall.dialects.genai import OPERATION
 from otel_stall.dialects.registry import dialect_of_library, is_unmarked
 from otel_stall.dialects.shortcuts import usual_role
@@ -25,6 +25,7 @@ from otel_stall.live.sampler import warn_if_dropping
 from otel_stall.live.scope import Scope
 from otel_stall.live.spans import hook_serves, identity_of, processors_of, sampler_of, tracer_beside
 from otel_stall.live.tree import Node, as_node
+from otel_stall.rule.names import ORIGIN
 from otel_stall.rule.policy import Policy
 
 _MAX_LIBRARIES = 512
@@ -57,8 +58,7 @@ class StallSpanProcessor(SpanProcessor):
         # What holds for a provider's tuple of processors, or for a library, is worked out once and not for each span.
         self._hooked_among: object = _NOT_MET
         self._wrapped_among: object = _NOT_MET
-        self._plain_libraries: set[str] = set()
-        self._library_dialects: dict[str, Dialect] = {}
+        self._dialects: dict[str, Dialect | None] = {}
         metrics.publish(meter_provider)
         warn_if_dropping(getattr(trace.get_tracer_provider(), "sampler", None))
 
@@ -80,15 +80,27 @@ class StallSpanProcessor(SpanProcessor):
             if type(parent) is not Node and parent is not None:
                 parent = self._monitor.node_at(parent_id)
 
-            if library not in self._plain_libraries or span_id in nodes or len(nodes) >= self._max_open_spans:
-                self._start(span_id, Node(span, attributes, parent, library))
-            elif OPERATION not in attributes and is_unmarked(attributes):
-                nodes[span_id] = span, attributes, parent, library, None
-            elif (role := usual_role(attributes)) == "model" and parent and (lane := parent.lane_of_children):
-                nodes[span_id] = span, attributes, parent, library, lane
+            if span_id in nodes or len(nodes) >= self._max_open_spans:
+                self._monitor.make_room(span_id)
+            try:
+                dialect = self._dialects[library]
+            except KeyError:
+                dialect = self._meet_library(library)
+
+            role: Role | None = None
+            if dialect is None:
+                if OPERATION not in attributes and is_unmarked(attributes):
+                    nodes[span_id] = span, attributes, parent, library, None, None
+                    return
+                role = usual_role(attributes)
+            elif not dialect.hints_scopes and ORIGIN not in attributes:
+                role = dialect.role(span.name, attributes)
+            if role == "model" and parent and (lane := parent.lane_of_children or parent.lane_around()):
+                nodes[span_id] = span, attributes, parent, library, dialect, lane
                 model_began(lane)
-            else:
-                node = nodes[span_id] = Node(span, attributes, parent, library)
+                return
+            node = nodes[span_id] = Node(span, attributes, parent, library, dialect, role or "other")
+            if role != "step" and role != "other":
                 self._monitor.started(node, role)
         except Exception as error:
             health.bug("processor", error)
@@ -104,9 +116,9 @@ class StallSpanProcessor(SpanProcessor):
             if found is None:
                 return end_time
             if type(found) is not Node:
-                own, attributes, _, library, lane = found
+                own, attributes, _, library, dialect, lane = found
                 if own is span and (
-                    is_unmarked(attributes) if lane is None else model_ended(lane, attributes, library)
+                    is_unmarked(attributes) if lane is None else model_ended(lane, attributes, library, dialect)
                 ):
                     return end_time
                 found = as_node(found)
@@ -128,13 +140,6 @@ class StallSpanProcessor(SpanProcessor):
         finally:
             end(end_time)
 
-    def _start(self, span_id: int, node: Node) -> None:
-        self._monitor.add(span_id, node)
-        if node.library not in self._plain_libraries:
-            node.library_dialect = self._library_dialects.get(node.library) or self._meet_library(node.library)
-        if node.library_dialect is not None or not is_unmarked(node.attributes):
-            self._monitor.started(node)
-
     def _meet(self, span: Any, processors: object) -> bool:
         """Whether the SDK's hook serves among these processors."""
         scopes = self._monitor.scopes
@@ -149,11 +154,8 @@ class StallSpanProcessor(SpanProcessor):
 
     def _meet_library(self, library: str) -> Dialect | None:
         dialect = dialect_of_library(library)
-        if len(self._plain_libraries) + len(self._library_dialects) < _MAX_LIBRARIES:
-            if dialect is None:
-                self._plain_libraries.add(library)
-            else:
-                self._library_dialects[library] = dialect
+        if len(self._dialects) < _MAX_LIBRARIES:
+            self._dialects[library] = dialect
         return dialect
 
     def shutdown(self) -> None:

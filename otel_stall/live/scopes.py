@@ -8,7 +8,7 @@ from otel_stall.dialects.span import from_sdk
 from otel_stall.dialects.values import text
 from otel_stall.live.health import process
 from otel_stall.live.scope import OnStall, Scope, new_run
-from otel_stall.live.spans import stamp
+from otel_stall.live.spans import has_failed, stamp
 from otel_stall.live.tree import Lane, Node
 from otel_stall.rule import names
 from otel_stall.rule.policy import Policy
@@ -41,7 +41,7 @@ class Scopes:
         holder = lane.holder
         hinted = lane is not holder.lane()
         above = holder if hinted else holder.agent_above()
-        outer = lane.first_scope or (above and (above.lane().scope or self.open(above.lane())))
+        outer = lane.first_scope or (above and (above.lane().scope or self.open(above.lane(), ending=ending)))
         agent = agent or lane.agent
         if not hinted and holder.role() == "agent":
             agent = holder.dialect().hints(holder.span.name, holder.attributes).agent or agent
@@ -98,7 +98,7 @@ def _end_without_span(scope: Scope) -> None:
 
 def _closing_stamps(scope: Scope, node: Node) -> dict[str, Any]:
     ending = Reason.PLAN_EXHAUSTED
-    if node.read().failed:
+    if has_failed(node.span):
         stopped = scope.run.unenforced
         ending = (stopped.ending if stopped and stopped.halted else None) or node.dialect().ending(from_sdk(node.span))
     stamps = scope.finish(ending)

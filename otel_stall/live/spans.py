@@ -31,6 +31,13 @@ def start_of(span: Any) -> int:
         return span.start_time  # type: ignore[no-any-return]
 
 
+def has_failed(span: Any) -> bool:
+    try:
+        return span._status._status_code is _ERROR
+    except AttributeError:
+        return span.status.status_code is _ERROR
+
+
 class OpenSpan:
     """A span that has started. Once it has been `read` and given an `end_ns`, it is a `SpanView` for dialects."""
 
@@ -76,7 +83,8 @@ def open_to_stamps(span: Any) -> dict[str, Any] | None:
         attributes = span._attributes._dict
     except AttributeError:
         return None
-    return attributes if isinstance(attributes, dict) and attributes else None
+    # An empty one is left to the SDK, unless the span is in the SDK's hook, and so closed to `set_attributes`.
+    return attributes if isinstance(attributes, dict) and (attributes or not span.is_recording()) else None
 
 
 def stamp(span: Span, stamps: dict[str, Any]) -> None:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import Any, final
 
-from otel_stall.dialects.base import Dialect, Role, ToolUse
+from otel_stall.dialects.base import Attributes, Dialect, Role
 from otel_stall.dialects.registry import dialect_of_attributes, is_unmarked
 from otel_stall.dialects.shortcuts import usual_role
 from otel_stall.live.copies import Copies
@@ -33,7 +32,7 @@ class Lane:
         "overlaps",
         "policy",
         "requested",
-        "requests",
+        "response",
         "scope",
         "seen",
     )
@@ -56,7 +55,8 @@ class Lane:
         self.in_flight: set[Node] = set()
         self.requested = 0
         """How many calls the model last asked for."""
-        self.requests: Sequence[ToolUse] = ()
+        self.response: tuple[Dialect, Attributes] | None = None
+        """What tells of those calls, should their step fail."""
         self.seen: list[tuple[str, str | None]] = []
         """The tool and id of each call since the model last asked for any."""
 
@@ -80,19 +80,21 @@ class Node(OpenSpan):
         "step",
     )
 
-    def __init__(self, span: Any, attributes: Mapping[str, Any], parent: Node | None, library: str) -> None:
+    def __init__(
+        self, span: Any, attributes: Attributes, parent: Node | None, library: str, dialect: Dialect | None, role: Role
+    ) -> None:
         self.span = span
         self.attributes = attributes
         self.parent = parent
         self.library = library
         self.followed = False
         """Whether the span's `end` has been wrapped to tell of this node."""
-        self.library_dialect: Dialect | None = None
+        self.library_dialect = dialect
         self.lanes: dict[str | None, Lane] | None = None
         """The scopes that end with this span: its own under `None`, and those that a hint tells apart."""
         self.lane_of_children: Lane | None = None
         """Its own lane, once that is certain to be the lane of the spans right under it."""
-        self.started_as: Role = "other"
+        self.started_as = role
         self.started_in: Lane | None = None
         """The lane of a tool or a model call that was known for one from its start."""
         self.step: Node | None = None
@@ -109,12 +111,18 @@ class Node(OpenSpan):
         """What the span is, going by the attributes that it has by now."""
         if self.started_as != "other":
             return self.started_as
-        if self.library_dialect is None:
-            if is_unmarked(self.attributes):
-                return "other"
-            if role := usual_role(self.attributes):
-                return role
-        return self.dialect().role(self.span.name, self.attributes)
+        attributes = self.attributes
+        if self.library_dialect is not None:
+            return self.library_dialect.role(self.span.name, attributes)
+        if is_unmarked(attributes):
+            return "other"
+        return usual_role(attributes) or dialect_of_attributes(attributes).role(self.span.name, attributes)
+
+    def lane_around(self) -> Lane | None:
+        """A shortcut to the lane of this span's children, if it only stands between them and their holder."""
+        if self.parent is None or self.presumed_agent or (self.started_as != "step" and self.role() != "other"):
+            return None
+        return self.parent.lane_of_children
 
     def is_within(self, other: Node) -> bool:
         node: Node | None = self
@@ -169,10 +177,10 @@ class Node(OpenSpan):
             return self.copies
 
 
-Leaf = tuple[Any, Mapping[str, Any], Node | None, str, Lane | None]
+Leaf = tuple[Any, Attributes, Node | None, str, Dialect | None, Lane | None]
 """Stands in for the `Node` of a span that will likely end as it is: with no children, and with nothing to count.
 
-That is a span that has nothing to do with agents, or a model call that has been counted. It holds a node's four
+That is a span that has nothing to do with agents, or a model call that has been counted. It holds a node's first five
 arguments, and the model call's lane. Most spans get one, and a class would add a sixth to what they cost us.
 """
 
@@ -180,8 +188,7 @@ arguments, and the model call's lane. Most spans get one, and a class would add 
 def as_node(found: Node | Leaf) -> Node:
     if isinstance(found, Node):
         return found
-    span, attributes, parent, library, lane = found
-    node = Node(span, attributes, parent, library)
-    if lane is not None:
-        node.started_as, node.started_in = "model", lane
+    span, attributes, parent, library, dialect, lane = found
+    node = Node(span, attributes, parent, library, dialect, "other" if lane is None else "model")
+    node.started_in = lane
     return node

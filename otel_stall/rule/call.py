@@ -60,8 +60,10 @@ def begin_call(tool: str, args: object, rules: ToolRules, kind: Kind | None = No
     try:
         if isinstance(args, dict):
             call.empty = not args
+        elif isinstance(args, str):
+            call.empty = not args.strip()
         else:
-            call.empty = args is None or (isinstance(args, str) and not args.strip()) or canonical(args) in ("{}", "[]")
+            call.empty = args is None or canonical(args) in ("{}", "[]")
         if rules.ignore_args:
             args = _without_fields(rules.ignore_args, args)
         text = f'{{"args":{canonical(args)},"tool":{rules.quoted_name}}}'

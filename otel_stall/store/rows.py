@@ -78,7 +78,7 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
     rows = [row(role, **columns, **_usage(span, dialect))]
     # A failed model call is tried again with the same input, and only an id could show that its calls are the same.
     replies = [use for use in dialect.replies(span) if use.call_id or not span.failed]
-    requests = dialect.requests(span)
+    requests = dialect.requests(span.attributes, span.value_limit)
     if replies or requests:
         rows += _recovered(row(role, **columns), replies, requests, policy, previews)
     return rows

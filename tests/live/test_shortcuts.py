@@ -7,20 +7,24 @@ import random
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import RandomIdGenerator, SpanProcessor, TracerProvider
-from opentelemetry.trace import StatusCode
+from opentelemetry.trace import Status, StatusCode
 
 from otel_stall import Policy, StallSpanProcessor
 from otel_stall.live import monitor, processor, scope, tree
 from tests.rig import Rig
 
-OPERATION = "gen_ai.operation.name"
+OPERATION, KIND = "gen_ai.operation.name", "openinference.span.kind"
 LIBRARIES = [
     "client",
     "pydantic-ai",
     "strands.telemetry",
     "gcp.vertex.agent",
     "openinference.instrumentation.smolagents",
+    "openinference.instrumentation.openai_agents",
+    "openinference.instrumentation.langchain",
+    "opentelemetry.instrumentation.langchain",
 ]
+NAMES = ["turn", "turn", "Step 1", "Step 2", "execute_tool look", "chat", "execute_event_loop_cycle", "LangGraph"]
 UNUSUAL = [
     {"gen_ai.provider.name": "another"},
     {"gen_ai.output.messages": '[{"role": "assistant", "parts": [{"type": "text", "content": "done"}]}]'},
@@ -60,27 +64,49 @@ def random_attributes(rng):
     return attributes | rng.choice(UNUSUAL) if rng.random() < 0.1 else attributes
 
 
+def random_openinference(rng):
+    call = "llm.output_messages.0.message.tool_calls.0.tool_call.function."
+    asking = {KIND: "LLM", call + "name": rng.choice(["look", "other"]), call + "arguments": "{}", "output.value": "{}"}
+    tool = {KIND: "TOOL", "tool.name": "look", "input.value": "{}", "output.value": "same"}
+    graph = {
+        "lc_agent_name": "a",
+        "langgraph_step": rng.randrange(9),
+        "langgraph_checkpoint_ns": rng.choice(["", "a|b"]),
+    }
+    metadata = rng.choice(
+        [graph, {**graph, "langgraph_node": "n"}, {**graph, "own": {"": 0, "langgraph_node": "n"}}, {}]
+    )
+    attributes = rng.choice(
+        [tool, tool, asking, asking, {KIND: "LLM"}, {KIND: "CHAIN"}, {KIND: "CHAIN"}, {KIND: "AGENT"}]
+    )
+    return {**attributes, "metadata": json.dumps(metadata)}
+
+
 def outcome_of_a_random_tree(seed, monkeypatch):
     monkeypatch.setattr(scope, "_new_key", itertools.count(1).__next__)
     rng, clock = random.Random(seed), itertools.count(1)
     provider = TracerProvider(id_generator=Ids(rng.choice([30, 10**6, 10**6])), shutdown_on_exit=False)
     rig = Rig(Policy(window=rng.choice([1, 16])), provider=provider, max_open_spans=rng.choice([4, 1000, 1000]))
-    tracers = [rig.tracer] * rng.choice([2, 25]) + [rig.provider.get_tracer(name) for name in LIBRARIES]
+    main = rng.choice(["app", rng.choice(LIBRARIES)])
+    tracers = [rig.provider.get_tracer(name) for name in [main] * rng.choice([3, 40]) + LIBRARIES]
+    described = random_openinference if main.startswith("openinference") else random_attributes
+    right_under = rng.choice([0.2, 0.7])
     top = rng.choice([{OPERATION: "invoke_agent"}] * 2 + [{"url.path": "/"}, {}])
     context = trace.set_span_in_context(rng.choice(OUTSIDE))
     agent = rig.tracer.start_span("top", context, attributes=rng.choice([top, top, {}]), start_time=next(clock))
     spans = [(agent, top)]
     for step in itertools.count():
         if step < 80 and (len(spans) <= 1 or rng.random() < 0.4):
-            attributes, parent = random_attributes(rng), agent if rng.random() < 0.7 else rng.choice(spans)[0]
+            attributes, parent = described(rng), agent if rng.random() < right_under else rng.choice(spans)[0]
             early = {} if rng.random() < 0.1 else attributes
             context = trace.set_span_in_context(rng.choice(OUTSIDE) if rng.random() < 0.05 else parent)
-            span = rng.choice(tracers).start_span(f"span {step}", context, attributes=early, start_time=next(clock))
+            name = rng.choice(NAMES) if rng.random() < 0.3 else f"span {step}"
+            span = rng.choice(tracers).start_span(name, context, attributes=early, start_time=next(clock))
             spans.append((span, random_attributes(rng) if rng.random() < 0.05 else attributes))
             continue
         span, attributes = spans.pop(rng.randrange(1, len(spans)) if len(spans) > 1 and rng.random() < 0.99 else 0)
         span.set_attributes(attributes)
-        span.set_status(StatusCode.ERROR if rng.random() < 0.05 else StatusCode.OK)
+        span.set_status(Status(StatusCode.ERROR, "invalid") if rng.random() < 0.15 else StatusCode.OK)
         span.end(next(clock))
         if not spans:
             break
@@ -89,10 +115,11 @@ def outcome_of_a_random_tree(seed, monkeypatch):
 
 
 def test_random_trees_get_the_same_stamps_the_long_way(monkeypatch):
-    quick = [outcome_of_a_random_tree(seed, monkeypatch) for seed in range(120)]
+    quick = [outcome_of_a_random_tree(seed, monkeypatch) for seed in range(300)]
     assert sum(bool(stalls) for _, stalls in quick) > 20
     monkeypatch.setattr(processor, "hook_serves", lambda *_: False)
-    monkeypatch.setattr(processor, "_MAX_LIBRARIES", 0)
+    monkeypatch.setattr(processor, "is_unmarked", lambda *_: False)
+    monkeypatch.setattr(processor, "usual_role", lambda *_: None)
     monkeypatch.setattr(monitor, "usual_use", lambda *_: None)
     monkeypatch.setattr(monitor, "model_ended", lambda *_: False)
     monkeypatch.setattr(tree, "usual_role", lambda *_: None)

@@ -1,8 +1,4 @@
--- One row per trace that has an unstamped call, model call or agent. No other trace needs placing.
-CREATE OR REPLACE TEMP TABLE loose_traces AS
-SELECT DISTINCT trace_key FROM stored_spans WHERE origin IS NULL AND role IN ('tool', 'model', 'agent');
-
--- One row per time that a seeded program, which repeats its ids, began one of those traces anew.
+-- One row per time that a seeded program, which repeats its ids, began a loose trace anew.
 CREATE OR REPLACE TEMP TABLE repeated_roots AS
 WITH roots AS (
     SELECT trace_key, span_id, start_ns FROM spans SEMI JOIN loose_traces USING (trace_key) WHERE parent_id IS NULL
@@ -19,7 +15,7 @@ SELECT
 FROM roots SEMI JOIN (SELECT trace_key FROM repeated) AS reseeded USING (trace_key)
 QUALIFY count(*) OVER (PARTITION BY trace_key, span_id) > 1;
 
--- One row per span of those traces, with keys for itself and its parent that hold across traces.
+-- One row per span of a loose trace, with keys for itself and its parent that hold across traces.
 CREATE OR REPLACE TEMP VIEW nodes AS
 WITH rooted AS (
     SELECT spans.*, xor(spans.trace_key, coalesce(from_ns, 0)) AS tree

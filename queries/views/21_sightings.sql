@@ -7,14 +7,6 @@ WITH stamped AS (
     WHERE origin IS NOT NULL AND role = 'tool'
 ),
 
--- While an adapter is at work, it alone counts the calls and tokens of its trace.
-adapters AS (
-    SELECT trace_key, min(start_ns) AS start_ns, max(start_ns + duration_ns) AS end_ns
-    FROM spans
-    WHERE origin = 'adapter'
-    GROUP BY trace_key, scope_key
-),
-
 mixed AS (
     SELECT trace_key, role FROM unplaced GROUP BY trace_key, role HAVING min(library_key) < max(library_key)
 ),

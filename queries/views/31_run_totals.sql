@@ -14,5 +14,5 @@ SELECT
     coalesce(bool_or(haltable), false) AS haltable,
     coalesce(bool_or(halted), false) AS halted,
     coalesce(bool_or(origin <> 'import'), false) AS live
-FROM members
+FROM run_spans
 GROUP BY run_key;

@@ -36,7 +36,7 @@ others AS (
         min(version) AS version,
         min_by(agent, start_ns) AS agent,
         min(max_stalls) AS max_stalls
-    FROM members SEMI JOIN unnamed USING (trace_key)
+    FROM run_spans SEMI JOIN unnamed USING (trace_key)
     GROUP BY run_key
 ),
 

@@ -28,7 +28,7 @@ parts AS (
         CAST(coalesce(sum(input_tokens), 0) AS BIGINT) AS input_tokens,
         CAST(coalesce(sum(output_tokens), 0) AS BIGINT) AS output_tokens,
         max(end_ns) AS end_ns
-    FROM members JOIN bounds USING (run_key)
+    FROM run_spans JOIN bounds USING (run_key)
     WHERE role IN ('tool', 'model')
     GROUP BY 1, 2, 3
 ),

@@ -34,7 +34,7 @@ class Slice(NamedTuple):
     """The range of `trace_key`, inclusive."""
     weight: int
     is_placed: bool
-    """Whether nearly all its spans were stamped. Placing the others takes copies of them."""
+    """Whether nearly all its spans are in traces with stamps, which seldom need placing."""
 
     @property
     def is_whole(self) -> bool:

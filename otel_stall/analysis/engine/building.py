@@ -106,11 +106,15 @@ def _drop_copies_by_row(session: Session) -> None:
 
 def _skip_needless_placing(session: Session) -> None:
     """Just to plan the steps that would place nothing takes a twentieth of the whole time."""
-    if "placed" not in session.sizes:
-        session.build(["loose_traces", "stamped_members"])
-        if not session.sizes["loose_traces"]:
-            session.execute("CREATE TEMP TABLE none_placed AS SELECT * FROM stamped_members LIMIT 0")
-            session.hold("placed", "none_placed")
+    session.build(["loose_groups", "stamped_members"])
+    session.execute("CREATE TEMP TABLE no_members AS SELECT * FROM stamped_members LIMIT 0")
+    if session.sizes["loose_groups"]:
+        session.build(["loose_traces"])
+    if not session.sizes.get("loose_traces") and "placed" not in session.sizes:
+        session.hold("placed", "no_members")
+    if not session.sizes.get("model_parents"):
+        session.hold("near_models", "no_members")
+        session.redefine("run_spans", "FROM members", is_table=False)
     if session.sizes.get("placed") == 0:
         session.redefine("members", definitions()["stamped_members"].select, is_table=False)
 

@@ -27,14 +27,14 @@ from otel_stall.analysis.engine.session import Session, local_scan
 from otel_stall.store.folder import Store
 
 SLICE_WEIGHT = 1_000_000
-"""The most that a slice holds. A span weighs 1, and more if it has yet to be placed, which takes copies of it."""
+"""The most that a slice holds. A span weighs 1, and more in a trace with no stamps: placing it takes copies."""
 _UNSTAMPED_EXTRA = 2
 _FEW_UNSTAMPED = 0.05
-_LAYOUT = 3
+_LAYOUT = 4
 """Raise this when a change in this file, or in `building`, changes what an entry holds."""
 
 _INDEXES = {
-    "counts": "count(*) AS spans, count(*) - count(origin) AS unstamped",
+    "counts": "count(*) AS spans, CASE WHEN count(origin) = 0 THEN count(*) ELSE 0 END AS unstamped",
     "times": "min(start_ns) AS first_ns, max(start_ns + duration_ns) AS last_ns",
 }
 """What is kept of each trace on each day. Only a query for a period needs the times."""

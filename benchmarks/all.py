@@ -28,12 +28,14 @@ def main():
     libraries = ", ".join(f"{name} {version(name)}" for name in ("opentelemetry-sdk", "duckdb", "pyarrow"))
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {libraries}")
     run("In the agent", "inline.py")
+    run("On real frameworks' spans", "frameworks.py")
     if arguments.peers:
         for python in arguments.python or [sys.executable]:
             run("Beside other detectors", "peer_speed.py", arguments.peers, python=python)
     run("The receiver", "serve.py")
     stores = ["--stores", arguments.stores] if arguments.stores else []
     run("Queries", "sql.py", *stores, "--other-fleets", *["--hundred-million"] * arguments.hundred_million)
+    run("Queries on real frameworks' stores", "framework_stores.py")
 
 
 if __name__ == "__main__":

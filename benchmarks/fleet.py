@@ -19,7 +19,7 @@ import json
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import duckdb
@@ -32,7 +32,7 @@ from otel_stall.store.schema import DAY_NS, OUTCOMES, SPANS
 
 CALLS_PER_RUN = 20
 FIRST_DAY = datetime.date(2026, 3, 1)
-_FIRST_NS = (FIRST_DAY - datetime.date(1970, 1, 1)).days * DAY_NS
+FIRST_NS = (FIRST_DAY - datetime.date(1970, 1, 1)).days * DAY_NS
 _RUNS_AT_ONCE = 20_000
 _ROWS_AT_ONCE = 8192
 
@@ -200,9 +200,9 @@ def write_fleet(
         db.execute(_MACROS)
         db.execute(f"SET VARIABLE models = {models}")
         db.execute(
-            _RUNS.format(first_ns=_FIRST_NS, span_ns=days * DAY_NS, runs=runs, unstamped=unstamped, stamper=stamper)
+            _RUNS.format(first_ns=FIRST_NS, span_ns=days * DAY_NS, runs=runs, unstamped=unstamped, stamper=stamper)
         )
-        for day in range(_FIRST_NS // DAY_NS, _FIRST_NS // DAY_NS + days + 1):
+        for day in range(FIRST_NS // DAY_NS, FIRST_NS // DAY_NS + days + 1):
             _write_day(db, store, day)
         late = db.sql(
             """SELECT md5('run' || n) AS id, CASE WHEN habit = 'healthy' THEN 'success' ELSE 'failure' END AS outcome,
@@ -223,20 +223,25 @@ def _write_day(db: duckdb.DuckDBPyConnection, store: Store, day: int) -> None:
     if not runs:
         return
     copies = []
-    times = f"{max(first_ns, begins_ns) // 10**9}-{last_ns // 10**9 + 1}"
-    folder = store.span_path(begins_ns, ends_ns).rpartition("/")[0]
 
     def tables() -> Iterator[pa.Table]:
         for offset in range(0, runs, _RUNS_AT_ONCE):
             db.execute(f"CREATE OR REPLACE TABLE chosen AS FROM of_day LIMIT {_RUNS_AT_ONCE} OFFSET {offset}")
             table = _as_spans(db.sql(_ROWS.replace("$day", str(day))).to_arrow_table())
             copies.append(table.take(list(range(0, len(table), 1000))))
-            yield from (table.slice(first, _ROWS_AT_ONCE) for first in range(0, len(table), _ROWS_AT_ONCE))
+            yield table
 
-    with store.create(f"{folder}/{times}-merged{uuid.uuid4().hex}.parquet") as file:
-        write_by_role(tables(), file)
+    write_merged(store, tables(), max(first_ns, begins_ns), last_ns)
     resent = pa.concat_tables(copies)
     store.write_spans(resent.drop("ingested_ns").append_column("ingested_ns", pc.add(resent["ingested_ns"], 10**10)))
+
+
+def write_merged(store: Store, tables: Iterable[pa.Table], first_ns: int, last_ns: int) -> None:
+    """Write one day's sorted spans as compaction would."""
+    folder = store.span_path(first_ns, last_ns).rpartition("/")[0]
+    pieces = (table.slice(first, _ROWS_AT_ONCE) for table in tables for first in range(0, len(table), _ROWS_AT_ONCE))
+    with store.create(f"{folder}/{first_ns // 10**9}-{last_ns // 10**9 + 1}-merged{uuid.uuid4().hex}.parquet") as file:
+        write_by_role(pieces, file)
 
 
 def _as_spans(table: pa.Table) -> pa.Table:

@@ -2,7 +2,7 @@
 
     python benchmarks/frameworks.py [FRAMEWORK-INSTRUMENTOR...]
 
-Each framework runs a healthy task on a scripted model, while all that it does to its spans is noted. That is played back
+Each framework runs a healthy task on a scripted model, and all that it does to its spans is noted. That is played back
 without the framework, and each step is timed by itself, the best of many rounds.
 """
 
@@ -55,23 +55,21 @@ class Recorder(SpanProcessor):
         self.roles[span.context.span_id] = dialect.role(span.name, span.attributes)
 
 
-def record(name, instrumentor):
-    """The last of a few runs, and the seconds that the quickest took with no recorder."""
-    provider, recorder = provider_with(), Recorder()
-    trace.set_tracer_provider(provider)
+def instrumented(setup):
+    """A provider, and a framework that traces to it. Instrumentors patch the whole process, so do this once in each."""
+    name, instrumentor = setup.split("-")
+    trace.set_tracer_provider(provider := provider_with())
     framework = importlib.import_module(f"tests.adapters.drivers.{name}")
     framework.instrument(instrumentor)
+    return provider, framework
 
-    def run():
-        turns = [[("read_file", {"path": prose(88)})] for _ in range(TURNS)]
-        driver, began = framework.Driver(Script(turns), World(), None, cap=10 * TURNS), time.process_time()
-        driver.sync("please")
-        return time.process_time() - began
 
-    seconds = min(run() for _ in range(3))
-    provider.add_span_processor(recorder)
-    run()
-    return recorder, seconds
+def run_on(framework, calls, guard=None):
+    """The seconds of a healthy run, with 100 B each of arguments and result."""
+    turns = [[("read_file", {"path": prose(88)})] for _ in range(calls)]
+    driver, began = framework.Driver(Script(turns), World(), guard, cap=10 * calls), time.process_time()
+    driver.sync("please")
+    return time.process_time() - began
 
 
 def finish(span, recorded):
@@ -101,7 +99,10 @@ def play(steps, tracers):
 
 
 def measure(setup):
-    recorder, seconds = record(*setup.split("-"))
+    provider, framework = instrumented(setup)
+    seconds = min(run_on(framework, TURNS) for _ in range(3))
+    provider.add_span_processor(recorder := Recorder())
+    run_on(framework, TURNS)
     steps, libraries = recorder.steps, {arguments[0] for _, what, arguments in recorder.steps if what == "start"}
     providers = provider_with(), provider_with(StallSpanProcessor(Policy()))
     tracers = [{library: provider.get_tracer(library) for library in libraries} for provider in providers]
@@ -126,5 +127,5 @@ if __name__ == "__main__":
     if len(sys.argv) == 2:
         measure(sys.argv[1])
     else:
-        for setup in sys.argv[1:] or SETUPS:  # instrumentors patch the whole process
+        for setup in sys.argv[1:] or SETUPS:
             subprocess.run([sys.executable, __file__, setup], check=True)

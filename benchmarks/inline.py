@@ -4,6 +4,7 @@ python benchmarks/inline.py
 """
 
 import argparse
+import contextlib
 import gc
 import hashlib
 import json
@@ -15,6 +16,7 @@ import tempfile
 import time
 import tracemalloc
 import uuid
+from functools import partial
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -27,6 +29,10 @@ from otel_stall.rule.tracker import Tracker
 TOOL_TARGET, OTHER_TARGET = 1.5, 0.2
 RNG = random.Random(0)
 WORDS = ("the", "a", "of", "to", "file", "ticket", "order", "customer", "value", "return", "error", "table", "should")
+AGENT = {"gen_ai.operation.name": "invoke_agent"}
+OTHER = {"http.request.method": "GET", "url.path": "/a", "server.port": 80, "server.address": "x", "retries": 0}
+CHAT = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "gen_ai.provider.name": "p"}
+CHAT |= {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 20}
 
 
 def row(what, figure, target="", met=None):
@@ -76,44 +82,52 @@ def tool_attributes(n):
     }
 
 
+def emit(tracer, spans, above, late):
+    with contextlib.ExitStack() as parents:
+        for attributes in above:
+            parents.enter_context(tracer.start_as_current_span("parent", attributes=attributes))
+        for attributes in spans:
+            if late:
+                span = tracer.start_span("span")
+                span.set_attributes(attributes)
+                span.end()
+            else:
+                tracer.start_span("span", attributes=attributes).end()
+
+
 def span_overhead(count=1000):
-    other = {"http.request.method": "GET", "url.path": "/a", "server.port": 80, "server.address": "x", "retries": 0}
-    chat = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "gen_ai.provider.name": "p"}
-    chat |= {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 20}
-    answer = [{"role": "assistant", "parts": [{"type": "text", "content": prose(400)}]}]
-    tools = [tool_attributes(n) for n in range(count)]
-    volatile = json.dumps({"id": str(uuid.UUID(int=7**45)), "at": "2026-03-02T09:15:00Z", "note": prose(15)})
-    asked = [{"role": "assistant", "parts": [{"type": "tool_call", "name": "update_ticket", "arguments": prose(100)}]}]
-    turns = [span for tool in tools[::2] for span in (chat | {"gen_ai.output.messages": json.dumps(asked)}, tool)]
-    for what, library, spans, target in [
-        ("a tool span, 100 B each of arguments and result", "app", tools, 1.5),
-        ("one of a framework with a dialect of its own", "pydantic-ai", tools, 1.5),
-        ("one with a UUID and a time to mask", "app", [t | {"gen_ai.tool.call.result": volatile} for t in tools], 1.5),
-        ("any other span", "app", [other] * count, 0.2),
-        ("a model call's span", "app", [chat] * count, 0.2),
-        (
-            "one that holds the model's answer",
-            "app",
-            [chat | {"gen_ai.output.messages": json.dumps(answer)}] * count,
-            0.2,
-        ),
-        ("a turn: a model's span that asks for a call, then the tool's", "app", turns, (0.2 + 1.5) / 2),
-    ]:
-
-        def emit(provider, library=library, spans=spans):
-            tracer = provider.get_tracer(library)
-
-            def job():
-                with tracer.start_as_current_span("agent", attributes={"gen_ai.operation.name": "invoke_agent"}):
-                    for attributes in spans:
-                        tracer.start_span("span", attributes=attributes).end()
-
-            return job
-
-        bare, ours = best(emit(provider_with()), emit(provider_with(StallSpanProcessor(Policy()))), rounds=45)
+    def measure(what, spans, target, above=(AGENT,), library="app", late=False):
+        spans = spans if isinstance(spans, list) else [spans] * count
+        providers = provider_with(), provider_with(StallSpanProcessor(Policy()))
+        bare, ours = best(*(partial(emit, p.get_tracer(library), spans, above, late) for p in providers), rounds=45)
         ratio = ours / bare - 1
         figure = f"{ratio:.2f}x  (+{(ours - bare) / count * 1e6:.1f} on {bare / count * 1e6:.1f} us)"
-        row(f"Added to {what}", figure, f"<= {target}x", ratio <= target)
+        row(what, figure, f"<= {target}x", ratio <= target)
+
+    def saying(part):
+        return CHAT | {"gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": [part]}])}
+
+    tools = [tool_attributes(n) for n in range(count)]
+    answer = saying({"type": "text", "content": prose(400)})
+    for what, spans, target in [
+        ("a tool span, 100 B each of arguments and result", tools, TOOL_TARGET),
+        ("a model call's span with its answer", answer, OTHER_TARGET),
+        ("any other span", OTHER, OTHER_TARGET),
+    ]:
+        measure(f"Added to {what}", spans, target)
+        measure("    under a root that is no agent", spans, target, above=[OTHER])
+        measure("    a level deeper", spans, target, above=[AGENT, OTHER])
+        measure("    with no parent", spans, target, above=[])
+        measure("    with its attributes set after its start", spans, target, late=True)
+        measure("    from a library with a dialect of its own", spans, target, library="pydantic-ai")
+
+    volatile = json.dumps({"id": str(uuid.UUID(int=7**45)), "at": "2026-03-02T09:15:00Z", "note": prose(15)})
+    masked = [tool | {"gen_ai.tool.call.result": volatile} for tool in tools]
+    measure("Added to a tool span with a UUID and a time to mask", masked, TOOL_TARGET)
+    asking = saying({"type": "tool_call", "name": "update_ticket", "arguments": prose(100)})
+    turns = [span for tool in tools[::2] for span in (asking, tool)]
+    measure("Added to a model's span that asks for a call, and the tool's", turns, (TOOL_TARGET + OTHER_TARGET) / 2)
+    measure("Added to an agent's span, once a run", OTHER | AGENT, OTHER_TARGET, above=[])
 
 
 def rule_alone(calls):
@@ -194,7 +208,7 @@ def live_runs(count=10_000, calls=24):
     def agents(provider, spans):
         tracer = provider.get_tracer("app")
         for _ in range(count):
-            agent = tracer.start_span("agent", attributes={"gen_ai.operation.name": "invoke_agent"})
+            agent = tracer.start_span("agent", attributes=AGENT)
             for attributes in spans:
                 tracer.start_span("tool", trace.set_span_in_context(agent), attributes=attributes).end()
             yield agent

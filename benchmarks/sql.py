@@ -124,6 +124,12 @@ def show(what: str, cost: Cost, against: Cost, target: float | None = None, targ
     print(line, flush=True)
 
 
+def show_disk(store: Store, calls: int) -> None:
+    spans = sum(file.size_bytes for file in store.span_files()) / calls
+    cache = sum(size for _, size, _ in store.files(CACHE_FOLDER)) / calls
+    print(f"Disk: {spans:.0f} B a call, and {cache:.0f} B of cache  target 120 B: {_verdict(spans + cache <= 120)}")
+
+
 def _verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
@@ -135,7 +141,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--times", type=int, default=3, help="take the best of so many")
     parser.add_argument("--hundred-million", action="store_true", help="also ten times the runs, on 11 GB of disk")
     parser.add_argument(
-        "--other-fleets", action="store_true", help="also one with no models, and two with spans to place"
+        "--other-fleets", action="store_true", help="also one with no models, and two with unstamped spans"
     )
     options = parser.parse_args(arguments)
     runs, times = options.runs, options.times
@@ -159,18 +165,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         by_tool = "SELECT tool, count(*), avg(seconds) FROM calls GROUP BY tool"
         show("A GROUP BY over the view `calls`", measure(query, store, by_tool, times=1), floor)
 
-        spans = sum(file.size_bytes for file in store.span_files()) / calls
-        cache = sum(size for _, size, _ in store.files(CACHE_FOLDER)) / calls
-        print(f"Disk: {spans:.0f} B a call, and {cache:.0f} B of cache  target 120 B: {_verdict(spans + cache <= 120)}")
+        show_disk(store, calls)
 
         if options.other_fleets:
-            bare = fleet_in(folder, runs, models=False)
-            cost, own_floor = measure(query, bare, RULE, times=1, cold=True), measure(baseline, bare, times=times + 2)
-            show("The rule with no models' spans, against its GROUP BY", cost, own_floor, 25)
-            stamped = measure(query, fleet_in(folder, runs // 5, days=6), PRICES, times=1, cold=True)
-            for what, sort in [("models' spans", {"stamper": "processor"}), ("all spans", {"unstamped": 1})]:
-                cost = measure(query, fleet_in(folder, runs // 5, days=6, **sort), PRICES, times=1, cold=True)
-                show(f"Both, with {what} unstamped, against stamped", cost, stamped)
+            for what, other in [
+                ("no models' spans", fleet_in(folder, runs, models=False)),
+                ("models' spans unstamped", fleet_in(folder, runs, stamper="processor")),
+                ("nothing stamped, a fifth", fleet_in(folder, runs // 5, days=6, unstamped=1)),
+            ]:
+                cost = measure(query, other, RULE, times=1, cold=True)
+                show(f"The rule, {what}, own GROUP BY", cost, measure(baseline, other, times=times + 2), 25, 1.5)
         if options.hundred_million:
             cost = measure(query, fleet_in(folder, runs * 10), RULE, times=1, cold=True)
             show(f"{calls * 10:,} calls, against the rule", cost, rule, 12, 2)

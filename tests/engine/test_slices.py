@@ -270,3 +270,24 @@ def test_queries_during_ingest_and_compaction_never_fail_or_miscount(tmp_path):
         done.set()
         thread.join()
     assert not failures
+
+
+def test_a_batch_whose_stamped_traces_need_placing_after_all_is_split(tmp_path, monkeypatch):
+    store, runs = Store(tmp_path), []
+    for number in range(1, 5):
+        for name in "abc":
+            spans = run(f"{name}{number}", "aaa", f"2026-03-0{number}T10:00")
+            stray = spans[0]._replace(span_id=99, parent_id=None, role="tool", tool="other", origin=None, run_key=None)
+            runs.append([*spans, stray])
+    stored(store.root, *runs)
+    monkeypatch.setattr(slices, "SLICE_WEIGHT", 20)
+    monkeypatch.setattr(batches, "_SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(slices.Session, "threads", lambda _: 1)
+    sizes, build = [], slices.Slicer._build
+    monkeypatch.setattr(slices.Slicer, "_build", lambda *given: (sizes.append(len(given[1].slices)), build(*given)))
+
+    expected = rows(bare_shell(store).sql("FROM runs").to_arrow_table())
+    with open_engine(store) as engine:
+        assert sorted(map(repr, rows(engine.query("FROM runs")))) == sorted(map(repr, expected))
+    assert len(expected) == 24
+    assert (sizes[0] > 1, sizes.count(1)) == (True, 4)

@@ -64,10 +64,18 @@ def supply(session: Session, store: Store, batch: Batch, max_stalls: int | None)
     session.redefine("run_totals", totals, is_table=True)
 
 
-def build(session: Session, batch: Batch, tables: Collection[str]) -> set[str]:
-    """Build these tables, and return the names of all that are worth keeping."""
+def share_to_place(session: Session) -> float:
+    """Take the first steps, and tell how many of the batch's traces need placing."""
     _drop_copies_by_row(session)
     _skip_needless_placing(session)
+    if not session.sizes.get("loose_traces"):
+        return 0.0
+    select = "SELECT avg((loose_traces.trace_key IS NOT NULL)::INT) FROM batch LEFT JOIN loose_traces USING (trace_key)"
+    return float(session.rows(select)[0][0] or 0)
+
+
+def build(session: Session, batch: Batch, tables: Collection[str]) -> set[str]:
+    """Build these tables, and return the names of all that are worth keeping."""
     wanted = {*tables, *_companions(batch, tables)}
     for name in _last_tables():  # their rows go straight to the cache
         session.redefine(name, definitions()[name].select, is_table=False)

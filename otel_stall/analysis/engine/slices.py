@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from otel_stall.analysis.catalog import definitions
 from otel_stall.analysis.engine.batches import KINDS, Batch, Slice, batches
-from otel_stall.analysis.engine.building import build, offered_tables, rows_by_slice, supply
+from otel_stall.analysis.engine.building import build, offered_tables, rows_by_slice, share_to_place, supply
 from otel_stall.analysis.engine.cache import Cache, Key, digest, encoded
 from otel_stall.analysis.engine.listing import Listing
 from otel_stall.analysis.engine.selection import Selection
@@ -30,6 +30,7 @@ SLICE_WEIGHT = 1_000_000
 """The most that a slice holds. A span weighs 1, and more in a trace with no stamps: placing it takes copies."""
 _UNSTAMPED_EXTRA = 2
 _FEW_UNSTAMPED = 0.05
+_FEW_TO_PLACE = 0.2
 _LAYOUT = 4
 """Raise this when a change in this file, or in `building`, changes what an entry holds."""
 
@@ -164,9 +165,15 @@ class Slicer:
             cached = {table for table in offered_tables() if all(self._has(piece, table) for piece in batch.slices)}
             for table in cached:
                 session.hold(table, self._scan(batch.slices, table))
-            for table in build(session, batch, tables) - cached:
-                for piece, rows in zip(batch.slices, rows_by_slice(session, table, len(batch.slices)), strict=True):
-                    self._keep(piece.key, self._item(piece, table), rows)
+            if share_to_place(session) < _FEW_TO_PLACE or not any(piece.is_placed for piece in batch.slices):
+                for table in build(session, batch, tables) - cached:
+                    for piece, rows in zip(batch.slices, rows_by_slice(session, table, len(batch.slices)), strict=True):
+                        self._keep(piece.key, self._item(piece, table), rows)
+                return
+        # The stamps in these traces promised too much, and so the batch is too large.
+        unplaced = [piece._replace(is_placed=False) for piece in batch.slices]
+        for smaller in batches(unplaced, self._listing, self._store.is_local, self._max_weight, threads=1):
+            self._build(smaller, tables)
 
     def _item(self, piece: Slice, table: str) -> str:
         return f"{piece.lowest + 2**63:x}-{piece.highest + 2**63:x}.{self._max_stalls or 'recorded'}.{table}"

@@ -48,20 +48,26 @@ QUALIFY row_number() OVER (PARTITION BY node ORDER BY start_ns) = 1;
 -- One row per parent of an unplaced span, with what its ancestors say, up to 32 levels.
 CREATE OR REPLACE TEMP TABLE lineage AS
 WITH RECURSIVE ancestry AS (
-    SELECT node AS first_node, 1 AS depth, node, parent, origin FROM forebears
+    SELECT node AS first_node, 1 AS depth, node, parent, origin, role FROM forebears
     SEMI JOIN (SELECT DISTINCT parent AS node FROM unplaced) AS parents USING (node)
     UNION ALL
-    SELECT ancestry.first_node, ancestry.depth + 1, forebears.node, forebears.parent, forebears.origin
+    SELECT ancestry.first_node, ancestry.depth + 1, forebears.node, forebears.parent, forebears.origin, forebears.role
     FROM ancestry JOIN forebears ON forebears.node = ancestry.parent
     WHERE ancestry.depth < 32 AND ancestry.origin IS NULL
 ),
 
 -- The nearest agent or tool holds the scope: a tool with calls inside it is a sub-agent.
+holders AS (
+    SELECT first_node, coalesce(min(CASE WHEN role IN ('agent', 'tool') THEN depth END), 33) AS holder_depth
+    FROM ancestry
+    GROUP BY first_node
+),
+
 described AS (
-    SELECT
-        first_node, depth, forebears.*,
-        coalesce(min(CASE WHEN role IN ('agent', 'tool') THEN depth END) OVER (PARTITION BY first_node), 33) AS holder_depth
-    FROM ancestry JOIN forebears ON forebears.node = ancestry.node
+    SELECT first_node, depth, holder_depth, forebears.*
+    FROM (SELECT first_node, depth, node AS ancestor FROM ancestry) AS levels
+    JOIN forebears ON forebears.node = ancestor
+    JOIN holders USING (first_node)
 )
 
 SELECT

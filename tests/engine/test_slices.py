@@ -286,7 +286,8 @@ def test_a_batch_whose_stamped_traces_need_placing_after_all_is_split(tmp_path, 
     sizes, build = [], slices.Slicer._build
     monkeypatch.setattr(slices.Slicer, "_build", lambda *given: (sizes.append(len(given[1].slices)), build(*given)))
 
-    expected = rows(bare_shell(store).sql("FROM runs").to_arrow_table())
+    with bare_shell(store) as shell:
+        expected = rows(shell.sql("FROM runs").to_arrow_table())
     with open_engine(store) as engine:
         assert sorted(map(repr, rows(engine.query("FROM runs")))) == sorted(map(repr, expected))
     assert len(expected) == 24

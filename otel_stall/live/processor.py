@@ -23,7 +23,7 @@ from otel_stall.live.probes import refuse_async
 from otel_stall.live.report import Report
 from otel_stall.live.sampler import warn_if_dropping
 from otel_stall.live.scope import Scope
-from otel_stall.live.spans import hook_serves, identity_of, processors_of, sampler_of, tracer_beside
+from otel_stall.live.spans import hand_on, hook_serves, identity_of, processors_of, sampler_of, tracer_beside
 from otel_stall.live.tree import Node, as_node
 from otel_stall.rule.names import ORIGIN
 from otel_stall.rule.policy import Policy
@@ -130,6 +130,9 @@ class StallSpanProcessor(SpanProcessor):
             self._monitor.ending(found, end_ns)
         except Exception as error:
             health.bug("processor", error)
+        except BaseException:  # such as an exit from `on_stall`
+            hand_on(span)
+            raise
         return end_time
 
     def _end(self, span: Any, end: Callable[[int | None], None], end_time: int | None = None) -> None:

@@ -183,11 +183,11 @@ class Scope:
             self._traces.append((call.call_fp, call.state_fp, call.wrote))
             del self._traces[_OLD_TRACES]
             process.counts[_CALLS] += 1
+        add_call_stamps(stamps, call)
         if stalled:
             self._announce(stalled, enforced=False)
         if call.problem:
             health.fault("fingerprint", f"{call.problem}, so the call is blind")
-        add_call_stamps(stamps, call)
         return stamps
 
     def end_turn(self) -> None:

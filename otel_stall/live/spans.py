@@ -1,5 +1,6 @@
 """Every use of the SDK's private parts outside the processor's hooks, each with a public way to fall back on."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -122,6 +123,13 @@ def hook_serves(span: Any, ours: SpanProcessor) -> bool:
         return False
     others = [one for one in getattr(processors, "_span_processors", ()) if not _only_exports(one)]
     return bool(others) and others[0] is ours and not any(isinstance(one, type(ours)) for one in others[1:])
+
+
+def hand_on(span: Any) -> None:
+    """Export a span whose `_on_ending` hook is about to raise, after which the SDK would drop it."""
+    if span.end_time is not None:
+        with contextlib.suppress(Exception):
+            span._span_processor.on_end(span._readable_span())
 
 
 def _only_exports(processor: object) -> bool:

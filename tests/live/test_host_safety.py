@@ -111,6 +111,19 @@ def test_a_callback_that_raises_never_reaches_the_agent(caplog):
     assert (len(rig.counts()), stats()["internal_errors"], len(caplog.messages)) == (5, 1, 1)
 
 
+def test_a_callback_that_exits_loses_no_span():
+    rig = Rig(on_stall=sys.exit)
+    call = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "look"}
+    call |= {"gen_ai.tool.call.arguments": "{}", "gen_ai.tool.call.result": "same"}
+    with pytest.raises(SystemExit), rig.agent():
+        for _ in range(5):
+            with rig.tracer.start_as_current_span("execute_tool look") as span:
+                span.set_attributes(call)  # so late that only the span's end can close the turn before
+    assert rig.counts() == [0, 1, 2, 3]
+    assert len({span.attributes["stall.key"] for span in rig.named("execute_tool")}) == 1
+    assert len(rig.named("invoke_agent")) == 1
+
+
 def test_a_bug_in_the_processor_loses_no_span(monkeypatch, caplog):
     monkeypatch.setattr(health.process, "raise_faults", False)
     monkeypatch.setattr(monitor.Monitor, "ending", boom)

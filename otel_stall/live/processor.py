@@ -90,15 +90,18 @@ class StallSpanProcessor(SpanProcessor):
             role: Role | None = None
             if dialect is None:
                 if OPERATION not in attributes and is_unmarked(attributes):
-                    nodes[span_id] = span, attributes, parent, library, None, None
+                    nodes[span_id] = span, attributes, parent, library, None, "other", None
                     return
                 role = usual_role(attributes)
             elif not dialect.hints_scopes and ORIGIN not in attributes:
                 role = dialect.role(span.name, attributes)
-            if role == "model" and parent and (lane := parent.lane_of_children or parent.lane_around()):
-                nodes[span_id] = span, attributes, parent, library, dialect, lane
-                model_began(lane)
-                return
+            if role == "model":
+                lane = parent and (parent.lane_of_children or parent.lane_around())
+                if lane or parent_id is None:
+                    nodes[span_id] = span, attributes, parent, library, dialect, role, lane
+                    if lane:
+                        model_began(lane)
+                    return
             node = nodes[span_id] = Node(span, attributes, parent, library, dialect, role or "other")
             if role != "step" and role != "other":
                 self._monitor.started(node, role)
@@ -116,9 +119,11 @@ class StallSpanProcessor(SpanProcessor):
             if found is None:
                 return end_time
             if type(found) is not Node:
-                own, attributes, _, library, dialect, lane = found
+                own, attributes, _, library, dialect, role, lane = found
                 if own is span and (
-                    is_unmarked(attributes) if lane is None else model_ended(lane, attributes, library, dialect)
+                    model_ended(lane, attributes, library, dialect)
+                    if lane
+                    else is_unmarked(attributes) or role == "model"
                 ):
                     return end_time
                 found = as_node(found)

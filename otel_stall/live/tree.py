@@ -177,18 +177,18 @@ class Node(OpenSpan):
             return self.copies
 
 
-Leaf = tuple[Any, Attributes, Node | None, str, Dialect | None, Lane | None]
+Leaf = tuple[Any, Attributes, Node | None, str, Dialect | None, Role, Lane | None]
 """Stands in for the `Node` of a span that will likely end as it is: with no children, and with nothing to count.
 
-That is a span that has nothing to do with agents, or a model call that has been counted. It holds a node's first five
-arguments, and the model call's lane. Most spans get one, and a class would add a sixth to what they cost us.
+That is a span that has nothing to do with agents, or a model call that has been counted or has no parent. It holds a
+node's arguments, and the model call's lane. Most spans get one, and a class would add a sixth to what they cost us.
 """
 
 
 def as_node(found: Node | Leaf) -> Node:
     if isinstance(found, Node):
         return found
-    span, attributes, parent, library, dialect, lane = found
-    node = Node(span, attributes, parent, library, dialect, "other" if lane is None else "model")
+    span, attributes, parent, library, dialect, role, lane = found
+    node = Node(span, attributes, parent, library, dialect, role)
     node.started_in = lane
     return node

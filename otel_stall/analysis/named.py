@@ -51,13 +51,12 @@ def run(engine: Engine, query: str, prices: Prices | None = None, compare: tuple
         raise InputError("the query is empty; give a SELECT, or a name from `otel-stall sql --list`")
     name = name_in(query)
     sql = text_of(name) if name else query
-    by_model = {model.lower(): price for model, price in (prices or {}).items()}
-    parameters = {
-        "prices": pa.Table.from_pylist([_price(*item) for item in by_model.items()], _PRICES),
-        "sides": pa.Table.from_pylist(
-            [_side(side, text) for side, text in zip(("baseline", "candidate"), compare or (), strict=False)], _SIDES
-        ),
-    }
+    parameters = {}  # by default each is an empty view
+    if prices:
+        by_model = {model.lower(): price for model, price in prices.items()}
+        parameters["prices"] = pa.Table.from_pylist([_price(*item) for item in by_model.items()], _PRICES)
+    if compare:
+        parameters["sides"] = pa.Table.from_pylist(list(map(_side, ("baseline", "candidate"), compare)), _SIDES)
     return engine.query(sql, {name: table for name, table in parameters.items() if name in sql.lower()})
 
 

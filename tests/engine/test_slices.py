@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -142,6 +144,23 @@ def test_a_late_span_on_another_day_moves_its_trace(tmp_path):
     assert answer(store) == [("overnight", 2, None)]
     stored(tmp_path, calls[2:])
     assert answer(store) == [("overnight", 3, 3)]
+
+
+def test_periods_that_start_on_one_day_keep_their_own_traces(tmp_path):
+    store = stored(tmp_path, *(run(f"{number}", "a", f"2026-03-0{number}T23:00") for number in (1, 2)))
+    for _ in range(2):
+        assert answer(store, selection=day(1)) == [("1", 1, None)]
+        assert answer(store) == [("1", 1, None), ("2", 1, None)]
+
+
+@pytest.mark.parametrize("command", [["report"], ["tune"], ["sql", "waste"]])
+def test_a_question_does_not_wait_for_pandas_to_load(tmp_path, command):
+    stored(tmp_path, run("one", "aaa", outcome="failure"))
+    code = (
+        "import sys; from otel_stall.analysis.engine import duck; from otel_stall.cli.main import main\n"
+        "duck.SMALL_BYTES = 0; sys.exit(main(standalone_mode=False) or 'pandas' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, *command, "--store", tmp_path], check=True, capture_output=True)
 
 
 def test_a_change_to_the_sql_rebuilds(tmp_path, monkeypatch):

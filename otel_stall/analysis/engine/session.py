@@ -132,7 +132,7 @@ class Session:
             return local_scan(paths)
         # DuckDB would have to download an extension to read S3 by itself, so Arrow reads for it.
         name = f"scan_{next(_NUMBERS)}"
-        self._connection.register(name, _dataset(store, paths, schema) if paths else schema.empty_table())
+        self._connection.register(name, _dataset(store, paths, schema) if paths else no_rows(schema))
         return name
 
     def build(self, names: Collection[str]) -> None:
@@ -164,6 +164,11 @@ def _dataset(store: Store, paths: Sequence[str], schema: pa.Schema) -> object:
     import pyarrow.dataset  # slow to load, and only S3 needs it
 
     return pyarrow.dataset.dataset(list(paths), schema=schema, format="parquet", filesystem=store.filesystem)
+
+
+def no_rows(schema: pa.Schema) -> pa.Table:
+    """Given any Python value, even by `empty_table`, Arrow loads pandas if that is installed, which takes long."""
+    return pa.Table.from_batches([], schema)
 
 
 def local_scan(paths: Sequence[str]) -> str:

@@ -23,7 +23,7 @@ from otel_stall.analysis.engine.building import build, offered_tables, rows_by_s
 from otel_stall.analysis.engine.cache import Cache, Key, digest, encoded
 from otel_stall.analysis.engine.listing import Listing
 from otel_stall.analysis.engine.selection import Selection
-from otel_stall.analysis.engine.session import Session, local_scan
+from otel_stall.analysis.engine.session import Session, local_scan, no_rows
 from otel_stall.store.folder import Store
 
 SLICE_WEIGHT = 1_000_000
@@ -50,6 +50,13 @@ _HOMES = """
     GROUP BY trace_key
     HAVING bool_or({is_own})
 """
+_SIZES = """
+    SELECT
+        first_day, kind, max(last_day) AS last_day, sum(spans)::BIGINT AS spans, sum(unstamped)::BIGINT AS unstamped,
+        count(*) AS traces, bit_xor(trace_key) AS traces_key
+    FROM ({homes})
+    GROUP BY ALL
+"""
 
 
 class Slicer:
@@ -70,8 +77,10 @@ class Slicer:
         self._own_days = set(listing.days) if period is None else listing.days_of(period)
         self.days = self._own_days if period is None else listing.days_in_reach(period, self._extent_ns)
         """Those that the selected traces may have spans on."""
+        indexes = [self._index_key(day) for day in sorted(self.days)]
+        self._plan_key = Key(min(self._own_days), "plan", digest([self._is_own(), *indexes]))
         self._slices = list(self._plan())
-        current = [*self._index_keys.values(), *(piece.key for piece in self._slices)]
+        current = [self._plan_key, *self._index_keys.values(), *(piece.key for piece in self._slices)]
         self._cache.tidy(current, self._own_days, listing.days)
 
     def has_traces(self) -> bool:
@@ -101,14 +110,13 @@ class Slicer:
 
     def _plan(self) -> Iterator[Slice]:
         rule = digest([_LAYOUT, *(definition[:3] for definition in definitions().values())])
-        rows = self._session.rows(
-            f"""SELECT first_day, kind, max(last_day), sum(spans), sum(unstamped), count(*), bit_xor(trace_key)
-            FROM ({self._homes()}) GROUP BY ALL ORDER BY ALL"""
-        )
+        if not self._fetch(self._plan_key, "sizes"):
+            self._keep(self._plan_key, "sizes", self._session.table(_SIZES.format(homes=self._homes())))
+        rows = self._session.rows(f"FROM {local_scan([self._copies[self._plan_key, 'sizes']])} ORDER BY ALL")
         parts: dict[datetime.date, int] = {}
         for first, kind, last, spans, unstamped, *traces in rows:
             days = frozenset(day for day in self.days if first <= day <= last)
-            state = digest([rule, self._max_weight, traces, *(self._index_keys[day] for day in sorted(days))])
+            state = digest([rule, self._max_weight, traces, *map(self._index_key, sorted(days))])
             weight = spans + _UNSTAMPED_EXTRA * unstamped
             is_placed = unstamped < spans * _FEW_UNSTAMPED
             # Halving gives neighbouring days, and the kinds of one day, the same ranges.
@@ -132,13 +140,15 @@ class Slicer:
     def _is_own(self) -> str:
         return f"day BETWEEN DATE '{min(self._own_days)}' AND DATE '{max(self._own_days)}'"
 
+    def _index_key(self, day: datetime.date) -> Key:
+        if day not in self._index_keys:
+            files = [(os.path.basename(file.path), file.size_bytes) for file in self._listing.days[day]]
+            self._index_keys[day] = Key(day, "traces", digest([_LAYOUT, *files]))
+        return self._index_keys[day]
+
     def _indexes(self, days: Collection[datetime.date], index: str) -> str:
         """What to write after FROM for one of the `_INDEXES` of these days."""
-        for day in days:
-            if day not in self._index_keys:
-                files = [(os.path.basename(file.path), file.size_bytes) for file in self._listing.days[day]]
-                self._index_keys[day] = Key(day, "traces", digest([_LAYOUT, *files]))
-        if missing := [day for day in sorted(days) if not self._fetch(self._index_keys[day], index)]:
+        if missing := [day for day in sorted(days) if not self._fetch(self._index_key(day), index)]:
             self._session.share_out(lambda day: self._index(day, index), missing)
         return local_scan([self._copies[self._index_keys[day], index] for day in sorted(days)])
 
@@ -202,4 +212,4 @@ class Slicer:
 
 @functools.lru_cache(maxsize=32)
 def _encoded_empty(schema: pa.Schema) -> bytes:
-    return encoded(schema.empty_table())
+    return encoded(no_rows(schema))

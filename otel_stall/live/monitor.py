@@ -1,6 +1,6 @@
 """Turns the starts and ends of frameworks' spans into calls of the right scope and turn.
 
-`queries/views/2*.sql` places stored spans by the same steps.
+`queries/views/2*.sql` places stored spans by the same steps, and `19_loose_traces.sql` finds those that need it.
 """
 
 from opentelemetry.trace import Span

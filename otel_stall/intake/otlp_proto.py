@@ -124,7 +124,7 @@ class _Attributes(dict[bytes, tuple[str, Any]]):
         try:
             parsed = KeyValue.FromString(encoded)
             value = parsed.value
-            pair = parsed.key, value.string_value or _value(value)
+            pair = parsed.key, value.string_value or value.int_value or _value(value)
         except DecodeError:
             pair = _damaged_text(encoded)
         if len(encoded) <= _MAX_CACHED_BYTES and len(self) < _MAX_CACHED_ATTRIBUTES:

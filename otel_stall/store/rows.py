@@ -1,12 +1,12 @@
 """A span's rows: read back from its stamps if it was judged live, else worked out by its dialect."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from otel_stall.dialects.base import Dialect, ToolUse, error_text
 from otel_stall.dialects.calls import call_of, recovered_call
-from otel_stall.dialects.registry import GENAI, dialect_of, dialect_of_library, is_unmarked
+from otel_stall.dialects.registry import GENAI, dialect_of, dialect_of_attributes, dialect_of_library, is_unmarked
 from otel_stall.dialects.span import RawSpan
 from otel_stall.dialects.stamps import ORIGINS, USUAL_WINDOW, stamped_call
 from otel_stall.dialects.values import integer, text
@@ -22,6 +22,8 @@ from otel_stall.store.schema import Row, signed, trace_columns
 _LATEST_NS = 2**63 - 1
 _MAX_LABELS = 64
 _REASONS = tuple(Reason)
+_NO_COLUMNS: dict[str, Any] = dict.fromkeys(Row._fields)
+"""Filling in a copy of this takes half the time of giving a `Row` its columns by name."""
 _library_key = functools.lru_cache(maxsize=256)(short_hash)
 
 
@@ -34,54 +36,54 @@ def rows_of(span: RawSpan, policy: Policy, previews: bool = False) -> list[Row]:
         raise InputError(f"span {span.name[:80]!r} has no valid trace id and span id")
     if not (0 <= span.start_ns <= _LATEST_NS and span.end_ns <= _LATEST_NS):
         raise InputError(f"span {span.name[:80]!r} has a time outside the years 1970 to 2262")
-    attributes = span.attributes
-    row: Callable[..., Row] = functools.partial(
-        Row,
-        *trace_columns(span.trace_id),
-        signed(span.span_id),
-        signed(span.parent_id) if span.parent_id else None,
-        span.start_ns,
-        max(0, span.end_ns - span.start_ns),
-    )
-    columns: dict[str, Any] = {
-        "service": text(span.resource.get("service.name")),
-        "version": text(span.resource.get("service.version")),
-    }
+    attributes, columns = span.attributes, _NO_COLUMNS.copy()
+    columns["trace_id"], columns["trace_key"] = trace_columns(span.trace_id)
+    columns["span_id"] = signed(span.span_id)
+    columns["parent_id"] = signed(span.parent_id) if span.parent_id else None
+    columns["start_ns"] = span.start_ns
+    columns["duration_ns"] = span.end_ns - span.start_ns if span.end_ns > span.start_ns else 0
+    columns["service"] = text(span.resource.get("service.name"))
+    columns["version"] = text(span.resource.get("service.version"))
     if attributes.get(names.ORIGIN) in ORIGINS and integer(attributes.get(names.RUN)) is not None:
         claimed = attributes.get(names.ROLE)
-        stamped_role = claimed if claimed in ("agent", "model", "verdict") else "tool"
-        return [row(stamped_role, **columns, **_stamped(span, stamped_role, previews))]
+        columns["role"] = claimed if claimed in ("agent", "model", "verdict") else "tool"
+        columns |= _stamped(span, columns["role"], previews)
+        return [Row._make(columns.values())]
 
-    dialect = dialect_of(span.library, attributes)
-    plain = is_unmarked(attributes) and dialect_of_library(span.library) is None
-    role = "other" if plain else dialect.role(span.name, attributes)
+    own_dialect = dialect_of_library(span.library)
+    dialect = own_dialect or dialect_of_attributes(attributes)
+    plain = own_dialect is None and is_unmarked(attributes)
+    role = columns["role"] = "other" if plain else dialect.role(span.name, attributes)
     if role == "other":
         # A trace with no agent span is a run all the same, and its root tells how that ended.
-        ending = _run_columns(span, dialect) if span.parent_id is None else {"outcome": _outcome(span)}
-        return [row(role, **columns, **ending)]
+        columns |= _run_columns(span, dialect) if span.parent_id is None else {"outcome": _outcome(span)}
+        return [Row._make(columns.values())]
 
     hints = dialect.hints(span.name, attributes)
     policy = for_agent(policy, hints.agent)
-    columns["library_key"] = _library_key(span.library)
-    columns.update(policy_columns(policy), agent=hints.agent)
+    columns["library_key"], columns["agent"] = _library_key(span.library), hints.agent
+    columns |= policy_columns(policy)
     if hints.scope or hints.turn:
-        columns.update(scope_hint=_hashed(hints.scope), turn_hint=_hashed(hints.turn))
+        columns["scope_hint"], columns["turn_hint"] = _hashed(hints.scope), _hashed(hints.turn)
+    recovered: list[Row] = []
     if role == "tool":
         use = dialect.use(span)
-        shown = preview_columns(use.args, use.result) if previews else {}
-        call = call_columns(call_of(use, span, policy))
-        return [row(role, **columns, **call, **shown, call_id=_hashed(use.call_id))]
-    if role == "step":
-        return [row(role, **columns, failed=span.failed, answer=_step_error(span))]
-    if role == "agent":
-        return [row(role, **columns, **_run_columns(span, dialect), **_usage(span, dialect))]
-    rows = [row(role, **columns, **_usage(span, dialect))]
-    # A failed model call is tried again with the same input, and only an id could show that its calls are the same.
-    replies = [use for use in dialect.replies(span) if use.call_id or not span.failed]
-    requests = dialect.requests(span.attributes, span.value_limit)
-    if replies or requests:
-        rows += _recovered(row(role, **columns), replies, requests, policy, previews)
-    return rows
+        columns |= call_columns(call_of(use, span, policy))
+        columns["call_id"] = _hashed(use.call_id)
+        if previews:
+            columns |= preview_columns(use.args, use.result)
+    elif role == "step":
+        columns["failed"], columns["answer"] = span.failed, _step_error(span)
+    elif role == "agent":
+        columns |= _run_columns(span, dialect) | _usage(span, dialect)
+    else:
+        replies, requests = dialect.replies(span), dialect.requests(attributes, span.value_limit)
+        if span.failed:  # it is tried again with the same input, and only an id could show that its calls are the same
+            replies = [use for use in replies if use.call_id]
+        if replies or requests:
+            recovered += _recovered(Row._make(columns.values()), replies, requests, policy, previews)
+        columns |= _usage(span, dialect)
+    return [Row._make(columns.values()), *recovered]
 
 
 def _stamped(span: RawSpan, role: str, previews: bool) -> dict[str, Any]:

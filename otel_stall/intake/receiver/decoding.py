@@ -18,7 +18,7 @@ from otel_stall.intake.receiver.memory import Claim
 from otel_stall.intake.receiver.refusals import Cause, Refusal
 from otel_stall.rule.policy import Policy
 from otel_stall.store.rows import rows_of
-from otel_stall.store.schema import DAY_NS, Row, table_of
+from otel_stall.store.schema import DAY_NS, SPANS, Row, table_of
 
 MAX_SPANS = 200_000
 MAX_DAYS = 400
@@ -42,6 +42,16 @@ class Batch:
         self.first_problem = self.first_problem or problem
         if self.rejected > MAX_SPANS:
             raise _too_many()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For its way back from a worker. Arrow's own format takes a tenth of the time of pickling each column."""
+        messages = [part.serialize().to_pybytes() for table in self.tables for part in table.to_batches()]
+        return _unpickled, (messages, self.accepted, self.rejected, self.first_problem)
+
+
+def _unpickled(messages: list[bytes], accepted: int, rejected: int, first_problem: str) -> Batch:
+    tables = [pa.Table.from_batches([pa.ipc.read_record_batch(pa.py_buffer(one), SPANS)]) for one in messages]
+    return Batch(tables, accepted, rejected, first_problem)
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,15 @@ import uuid
 from functools import partial
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 from otel_stall import Policy, StallSpanProcessor, watch
 from otel_stall.rule.call import begin_call, finish_call
+from otel_stall.rule.fingerprint import canonical, digest, parsed, short_hash
+from otel_stall.rule.masking import masked
 from otel_stall.rule.policy import for_tool
 from otel_stall.rule.tracker import Tracker
+from otel_stall.rule.waiting import says_in_flight
 
 TOOL_TARGET, OTHER_TARGET = 1.5, 0.2
 RNG = random.Random(0)
@@ -122,12 +125,39 @@ def span_overhead(count=1000):
         measure("    from a library with a dialect of its own", spans, target, library="pydantic-ai")
 
     volatile = json.dumps({"id": str(uuid.UUID(int=7**45)), "at": "2026-03-02T09:15:00Z", "note": prose(15)})
-    masked = [tool | {"gen_ai.tool.call.result": volatile} for tool in tools]
-    measure("Added to a tool span with a UUID and a time to mask", masked, TOOL_TARGET)
+    to_mask = [tool | {"gen_ai.tool.call.result": volatile} for tool in tools]
+    measure("Added to a tool span with a UUID and a time to mask", to_mask, TOOL_TARGET)
     asking = saying({"type": "tool_call", "name": "update_ticket", "arguments": prose(100)})
     turns = [span for tool in tools[::2] for span in (asking, tool)]
     measure("Added to a model's span that asks for a call, and the tool's", turns, (TOOL_TARGET + OTHER_TARGET) / 2)
     measure("Added to an agent's span, once a run", OTHER | AGENT, OTHER_TARGET, above=[])
+
+
+class Only(SpanProcessor):
+    """Does one part of the work on each span's arguments and result."""
+
+    def __init__(self, part):
+        self.part = part
+
+    def on_end(self, span):
+        self.part(span.attributes["gen_ai.tool.call.arguments"], span.attributes["gen_ai.tool.call.result"])
+
+
+def tool_profile(count=1000):
+    """Each part runs among the SDK's own work: alone in a loop it would have the CPU's caches to itself."""
+    rules, spans = for_tool(Policy(), "update_ticket"), [tool_attributes(n) for n in range(count)]
+    parts = {
+        "canonical JSON": lambda args, _: canonical(parsed(args)),
+        "three hashes": lambda args, result: short_hash(digest(args.encode()) + digest(result.encode())),
+        "masking": lambda _, result: masked(result),
+        "the check for work in flight": lambda args, result: says_in_flight(result, args),
+        "all of the call's record": lambda args, result: finish_call(begin_call("t", args, rules), args, result, rules),
+    }
+    providers = provider_with(), *(provider_with(Only(part)) for part in [lambda *_: None, *parts.values()])
+    bare, idle, *times = best(*(partial(emit, p.get_tracer("app"), spans, [], False) for p in providers), rounds=45)
+    for part, taken in zip(parts, times, strict=True):
+        figure = f"{(taken - idle) / bare:.2f}x  (+{(taken - idle) / count * 1e6:.1f} on {bare / count * 1e6:.1f} us)"
+        row(f"Of a tool span's cost: {part}", figure)
 
 
 def rule_alone(calls):
@@ -241,7 +271,10 @@ def import_time():
     row("import otel_stall, against the SDK's trace package", figure, "<= 1.3x", ours <= 1.3 * base)
 
 
-PARTS = {part.__name__: part for part in (span_overhead, content_cost, hard_text, long_run, live_runs, import_time)}
+PARTS = {
+    part.__name__: part
+    for part in (span_overhead, tool_profile, content_cost, hard_text, long_run, live_runs, import_time)
+}
 
 
 def main(argv=None):

@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from benchmarks.fleet import CALLS_PER_RUN, FIRST_NS, write_merged
 from benchmarks.frameworks import SETUPS, instrumented, run_on
-from benchmarks.sql import RULE, baseline, measure, query, show, show_disk
+from benchmarks.sql import RULE, beside, query, show, show_disk
 from otel_stall import ParquetSpanExporter, Policy, StallSpanProcessor
 from otel_stall.store.folder import Store
 from otel_stall.store.schema import DAY_NS, SPANS
@@ -75,8 +75,7 @@ def main():
                 sample, store = Store(f"{folder}/sample"), Store(f"{folder}/store")
                 subprocess.run([sys.executable, __file__, setup, door, sample.root], check=True)
                 multiply(sample, store)
-                rule = measure(query, store, RULE, times=1, cold=True)
-                show(f"{setup}, {door}: the whole rule", rule, measure(baseline, store, times=3), 25, 1.5)
+                show(f"{setup}, {door}: the whole rule", *beside(query, store, RULE, cold=True), 25, 1.5)
                 show_disk(store, calls)
 
 

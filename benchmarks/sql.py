@@ -3,14 +3,15 @@
     python benchmarks/sql.py --stores DIR [--hundred-million]
 
 benchmarks/fleet.py says what the store holds. Each figure is taken in a new process, after its imports, with the files
-in the system's cache, and is the best of a few. "The whole rule" starts with no cache, and includes writing one:
-the verdict on every turn, and a summary of every run. Pricing then finds what came after the stop at every threshold.
+in the system's cache, and is the median of a few rounds. "The whole rule" starts with no cache, and includes writing
+one: the verdict on every turn, and a summary of every run. Pricing then finds what came after each threshold's stop.
 """
 
 import argparse
 import collections
 import contextlib
 import datetime
+import itertools
 import multiprocessing
 import os
 import resource
@@ -113,6 +114,18 @@ def measure(work: Callable[..., None], store: Store, *arguments: object, times: 
     return min(costs)
 
 
+def beside(
+    work: Callable[..., None], store: Store, *arguments: object, times: int = 1, cold: bool = False
+) -> tuple[Cost, Cost]:
+    """Its cost, and the best of the baseline's just before and after: a shared machine's speed drifts by the minute."""
+    floors, costs = [measure(baseline, store, times=2)], []
+    for _ in range(times):
+        costs.append(measure(work, store, *arguments, times=1, cold=cold))
+        floors.append(measure(baseline, store, times=2))
+    rounds = zip(costs, map(min, itertools.pairwise(floors)), strict=True)
+    return sorted(rounds, key=lambda pair: pair[0].wall_s / pair[1].wall_s)[times // 2]
+
+
 def show(what: str, cost: Cost, against: Cost, target: float | None = None, target_gb: float | None = None) -> None:
     ratio = cost.wall_s / against.wall_s
     line = f"{what:54} {cost.wall_s:7.2f} s {ratio:6.1f}x (CPU {cost.cpu_s:6.1f} s {cost.cpu_s / against.cpu_s:5.1f}x)"
@@ -138,7 +151,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--stores", type=Path, help="keep the generated stores here, and use them again")
     parser.add_argument("--runs", type=int, default=500_000)
-    parser.add_argument("--times", type=int, default=3, help="take the best of so many")
+    parser.add_argument("--times", type=int, default=5, help="take the median of so many rounds")
     parser.add_argument("--hundred-million", action="store_true", help="also ten times the runs, on 11 GB of disk")
     parser.add_argument(
         "--other-fleets", action="store_true", help="also one with no models, and two with unstamped spans"
@@ -150,20 +163,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
         folder = options.stores or Path(temporary)
         store, calls = fleet_in(folder, runs), runs * CALLS_PER_RUN
         print(f"{calls:,} calls in {runs:,} runs, in {len(store.span_files())} files")
-        floor = measure(baseline, store, times=times + 2)
+        floor = measure(baseline, store, times=times)
         show("One GROUP BY", floor, floor)
         day = datetime.datetime.combine(FIRST_DAY + datetime.timedelta(days=9), datetime.time())
         one_day = Selection(day, day + datetime.timedelta(days=1))
-        show("The whole rule, one day of 30", measure(query, store, RULE, one_day, times=times, cold=True), floor)
-        rule = measure(query, store, RULE, times=min(times, 2), cold=True)
+        show("The whole rule, one day of 30", *beside(query, store, RULE, one_day, times=times, cold=True))
+        rule, floor = beside(query, store, RULE, times=times, cold=True)
         show("The whole rule", rule, floor, 25, 1.5)
         measure(profile, store, floor.cpu_s, times=1, cold=True)
-        show("Then pricing every stop", measure(query, store, PRICES, times=1), floor)
-        show("Both at once", measure(query, store, PRICES, times=1, cold=True), floor)
+        show("Then pricing every stop", *beside(query, store, PRICES))
+        show("Both at once", *beside(query, store, PRICES, cold=True))
         for name in ("report", "tune"):
-            show(f"{name}, with the cache", measure(command, store, name, times=times), floor, 3)
+            show(f"{name}, with the cache", *beside(command, store, name, times=times), 3)
         by_tool = "SELECT tool, count(*), avg(seconds) FROM calls GROUP BY tool"
-        show("A GROUP BY over the view `calls`", measure(query, store, by_tool, times=1), floor)
+        show("A GROUP BY over the view `calls`", *beside(query, store, by_tool))
 
         show_disk(store, calls)
 
@@ -173,8 +186,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 ("models' spans unstamped", fleet_in(folder, runs, stamper="processor")),
                 ("nothing stamped, a fifth", fleet_in(folder, runs // 5, days=6, unstamped=1)),
             ]:
-                cost = measure(query, other, RULE, times=1, cold=True)
-                show(f"The rule, {what}, own GROUP BY", cost, measure(baseline, other, times=times + 2), 25, 1.5)
+                show(f"The rule, {what}, own GROUP BY", *beside(query, other, RULE, cold=True), 25, 1.5)
         if options.hundred_million:
             cost = measure(query, fleet_in(folder, runs * 10), RULE, times=1, cold=True)
             show(f"{calls * 10:,} calls, against the rule", cost, rule, 12, 2)

@@ -3,8 +3,9 @@
     python benchmarks/sql.py --stores DIR [--hundred-million]
 
 benchmarks/fleet.py says what the store holds. Each figure is taken in a new process, after its imports, with the files
-in the system's cache, and is the median of a few rounds. "The whole rule" starts with no cache, and includes writing
-one: the verdict on every turn, and a summary of every run. Pricing then finds what came after each threshold's stop.
+in the system's cache. The whole rule, its one day, `report` and `tune` are the median of a few rounds; the others get
+one. "The whole rule" starts with no cache, and includes writing one: the verdict on every turn, and a summary of every
+run. Pricing then finds what came after each threshold's stop.
 """
 
 import argparse

@@ -36,6 +36,7 @@ from otel_stall.store.folder import CACHE_FOLDER, Store
 
 BASELINE = "SELECT agent, tool, count(*), avg(duration_ns) FROM read_parquet(?, hive_partitioning = false) GROUP BY ALL"
 RULE = "SELECT stall_reason, count(*) AS runs, sum(calls) AS calls FROM runs GROUP BY 1 ORDER BY 1"
+QUESTIONS = ("report", "report --where agent=agent-1", "tune", "tune --format jsonl", "tune --by agent")
 PRICES = "SELECT sum(calls_after) FROM runs"
 
 
@@ -85,11 +86,11 @@ def profile(location: str, unit_s: float) -> None:
     print("   ", ", ".join(f"{step} {seconds / unit_s:.1f}x" for step, seconds in steps.items()), flush=True)
 
 
-def command(location: str, name: str) -> None:
+def command(location: str, words: str) -> None:
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
-        status = program([name, "--store", location], standalone_mode=False)
+        status = program([*words.split(), "--store", location], standalone_mode=False)
     if status:
-        raise RuntimeError(f"`otel-stall {name}` ended with {status}")
+        raise RuntimeError(f"`otel-stall {words}` ended with {status}")
 
 
 def _timed(work: Callable[..., None], arguments: Sequence[object]) -> Cost:
@@ -174,8 +175,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         measure(profile, store, floor.cpu_s, times=1, cold=True)
         show("Then pricing every stop", *beside(query, store, PRICES))
         show("Both at once", *beside(query, store, PRICES, cold=True))
-        for name in ("report", "tune"):
-            show(f"{name}, with the cache", *beside(command, store, name, times=times), 3)
+        for words in QUESTIONS:
+            show(f"{words}, with the cache", *beside(command, store, words, times=times), 3)
         by_tool = "SELECT tool, count(*), avg(seconds) FROM calls GROUP BY tool"
         show("A GROUP BY over the view `calls`", *beside(query, store, by_tool))
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from otel_stall.analysis.engine import Engine
 from otel_stall.analysis.named import text_of
+from otel_stall.analysis.small_tables import table_of
 
 
 class _Fault(NamedTuple):
@@ -65,4 +66,4 @@ def findings(engine: Engine) -> pa.Table:
     for row in rows:
         fault = _FAULTS[row["finding"]]
         row.update(problem=fault.problem.format(**row), fix=fault.fix)
-    return pa.Table.from_pylist(rows, _FINDINGS)
+    return table_of(rows, _FINDINGS)

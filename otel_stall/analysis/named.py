@@ -10,6 +10,7 @@ import pyarrow as pa
 from otel_stall.analysis.catalog import QUERIES
 from otel_stall.analysis.engine import Engine
 from otel_stall.analysis.filters import moment
+from otel_stall.analysis.small_tables import table_of
 from otel_stall.errors import InputError
 
 Prices = Mapping[str, tuple[float, float]]
@@ -54,9 +55,9 @@ def run(engine: Engine, query: str, prices: Prices | None = None, compare: tuple
     parameters = {}  # by default each is an empty view
     if prices:
         by_model = {model.lower(): price for model, price in prices.items()}
-        parameters["prices"] = pa.Table.from_pylist([_price(*item) for item in by_model.items()], _PRICES)
+        parameters["prices"] = table_of([_price(*item) for item in by_model.items()], _PRICES)
     if compare:
-        parameters["sides"] = pa.Table.from_pylist(list(map(_side, ("baseline", "candidate"), compare)), _SIDES)
+        parameters["sides"] = table_of(list(map(_side, ("baseline", "candidate"), compare)), _SIDES)
     return engine.query(sql, {name: table for name, table in parameters.items() if name in sql.lower()})
 
 
@@ -84,7 +85,6 @@ def _price(model: str, price: tuple[float, float]) -> dict[str, Any]:
 
 def _side(side: str, text: str) -> dict[str, Any]:
     """A version, or a period as FROM..UNTIL, either end of which may be left out."""
-    text = text.encode("utf-8", "replace").decode()  # as the store spells what Parquet cannot hold
     if ".." not in text:
         return {"side": side, "name": text, "version": text}
     ends = [moment(end.strip() or None, side) for end in text.split("..", 1)]

@@ -18,6 +18,7 @@ import pyarrow as pa
 from otel_stall.analysis.binomial import trials_needed, upper_bound
 from otel_stall.analysis.engine import Engine
 from otel_stall.analysis.named import literal
+from otel_stall.analysis.small_tables import column_of, table_of
 from otel_stall.errors import InputError
 
 BUDGET = 0.01
@@ -106,10 +107,10 @@ class Tuning:
             }
             for group, threshold in pairs
         ]
-        table = pa.Table.from_pylist(rows, _COLUMNS)
+        table = table_of(rows, _COLUMNS)
         for place, name in enumerate(self.by):
             heading = f"by_{name}" if name in _COLUMNS.names else name
-            table = table.add_column(place, heading, pa.array([group.values[name] for group, _ in pairs]))
+            table = table.add_column(place, heading, column_of([group.values[name] for group, _ in pairs]))
         return table
 
 

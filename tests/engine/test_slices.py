@@ -153,14 +153,27 @@ def test_periods_that_start_on_one_day_keep_their_own_traces(tmp_path):
         assert answer(store) == [("1", 1, None), ("2", 1, None)]
 
 
-@pytest.mark.parametrize("command", [["report"], ["tune"], ["sql", "waste"]])
-def test_a_question_does_not_wait_for_pandas_to_load(tmp_path, command):
-    stored(tmp_path, run("one", "aaa", outcome="failure"))
+@pytest.mark.parametrize(
+    "question",
+    [
+        "report",
+        "report --where run_id=one --prices prices.csv",
+        "tune",
+        "tune --by agent --by day --format jsonl",
+        "sql waste",
+        "sql regression --compare 1.0 2026-03-01..",
+        "explain one",
+        "doctor --format csv",
+    ],
+)
+def test_a_question_does_not_wait_for_pandas_to_load(tmp_path, question):
+    stored(tmp_path / "store", run("one", "aaa", outcome="failure"))
+    (tmp_path / "prices.csv").write_text("model,input_per_million,output_per_million\n*,1,2\n")
     code = (
         "import sys; from otel_stall.analysis.engine import duck; from otel_stall.cli.main import main\n"
         "duck.SMALL_BYTES = 0; sys.exit(main(standalone_mode=False) or 'pandas' in sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", code, *command, "--store", tmp_path], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-c", code, *question.split(), "--store", "store"], check=True, cwd=tmp_path)
 
 
 def test_a_change_to_the_sql_rebuilds(tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ from otel_stall.analysis.catalog import SOURCES, before_runs, definitions, offer
 from otel_stall.analysis.engine.listing import Listing
 from otel_stall.analysis.engine.selection import Selection
 from otel_stall.analysis.engine.session import literal
+from otel_stall.analysis.small_tables import table_of
 from otel_stall.errors import InputError
 from otel_stall.store.folder import Store
 
@@ -230,6 +231,6 @@ def _names_in(sql: str, ask_duckdb: Callable[[str], str]) -> frozenset[str]:
 
 
 def _text_table(name: str, text: str) -> pa.Table:
-    """Users' text goes in as data. It is spelt as the store spells what Parquet cannot hold."""
-    name, text = (value.encode("utf-8", "replace").decode() for value in (name, text))
-    return pa.table({"wanted_name": [name], "wanted_text": [text]})
+    """Users' text goes in as data."""
+    row = {"wanted_name": name, "wanted_text": text}
+    return table_of([row], pa.schema([(column, pa.string()) for column in row]))

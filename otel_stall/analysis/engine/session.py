@@ -12,6 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from otel_stall.analysis.catalog import definitions, required
+from otel_stall.analysis.small_tables import table_of
 from otel_stall.errors import InputError
 from otel_stall.store.folder import Store
 from otel_stall.store.schema import SPANS
@@ -132,7 +133,7 @@ class Session:
             return local_scan(paths)
         # DuckDB would have to download an extension to read S3 by itself, so Arrow reads for it.
         name = f"scan_{next(_NUMBERS)}"
-        self._connection.register(name, _dataset(store, paths, schema) if paths else no_rows(schema))
+        self._connection.register(name, _dataset(store, paths, schema) if paths else table_of([], schema))
         return name
 
     def build(self, names: Collection[str]) -> None:
@@ -164,11 +165,6 @@ def _dataset(store: Store, paths: Sequence[str], schema: pa.Schema) -> object:
     import pyarrow.dataset  # slow to load, and only S3 needs it
 
     return pyarrow.dataset.dataset(list(paths), schema=schema, format="parquet", filesystem=store.filesystem)
-
-
-def no_rows(schema: pa.Schema) -> pa.Table:
-    """Given any Python value, even by `empty_table`, Arrow loads pandas if that is installed, which takes long."""
-    return pa.Table.from_batches([], schema)
 
 
 def local_scan(paths: Sequence[str]) -> str:

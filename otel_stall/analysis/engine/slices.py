@@ -23,7 +23,8 @@ from otel_stall.analysis.engine.building import build, offered_tables, rows_by_s
 from otel_stall.analysis.engine.cache import Cache, Key, digest, encoded
 from otel_stall.analysis.engine.listing import Listing
 from otel_stall.analysis.engine.selection import Selection
-from otel_stall.analysis.engine.session import Session, local_scan, no_rows
+from otel_stall.analysis.engine.session import Session, local_scan
+from otel_stall.analysis.small_tables import table_of
 from otel_stall.store.folder import Store
 
 SLICE_WEIGHT = 1_000_000
@@ -212,4 +213,4 @@ class Slicer:
 
 @functools.lru_cache(maxsize=32)
 def _encoded_empty(schema: pa.Schema) -> bytes:
-    return encoded(no_rows(schema))
+    return encoded(table_of([], schema))

@@ -41,6 +41,7 @@ def digest(parts: Iterable[object]) -> str:
 def encoded(rows: pa.Table) -> bytes:
     """The rows as Parquet that is quick to read: plain counts would spend most of a query in zstd."""
     repetitive = [field.name for field in rows.schema if field.type == pa.string() and "_id" not in field.name]
+    repetitive += ["labels.key_value.key", "labels.key_value.value"]
     counts = [field.name for field in rows.schema if pa.types.is_integer(field.type) and "_key" not in field.name]
     hashes = ("_id", "_key")
     sink = pa.BufferOutputStream()

@@ -39,7 +39,9 @@ SHIPPED = sorted(
 def quick_java():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseParallelGC")
-        submit = " ".join(f"--conf spark.{name}={value}" for name, value in servers.FOR_FEW_ROWS.items())
+        # A small fleet meets this limit as a large one meets Spark's default.
+        settings = servers.FOR_FEW_ROWS | {"sql.cteRecursionRowLimit": 10}
+        submit = " ".join(f"--conf spark.{name}={value}" for name, value in settings.items())
         patch.setenv("PYSPARK_SUBMIT_ARGS", f"--driver-memory 2g {submit} pyspark-shell")
         # Spark's workers keep the environment that they start with, and a later test has them read S3.
         for name, value in servers.CREDENTIALS.items():

@@ -176,6 +176,11 @@ def test_a_question_does_not_wait_for_pandas_to_load(tmp_path, question):
     subprocess.run([sys.executable, "-c", code, *question.split(), "--store", "store"], check=True, cwd=tmp_path)
 
 
+def test_a_query_may_give_its_own_table_the_name_of_a_working_step(tmp_path):
+    store = stored(tmp_path, run("one", "aaa"))
+    assert answer(store, "WITH lineage AS (SELECT calls FROM runs) FROM lineage") == [(3,)]
+
+
 def test_a_change_to_the_sql_rebuilds(tmp_path, monkeypatch):
     store = stored(tmp_path, run("one", "aaa"))
     assert answer(store) == [("one", 3, 3)]

@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, ClassVar, Self, TypeVar
@@ -10,19 +9,16 @@ from typing import Any, ClassVar, Self, TypeVar
 import duckdb
 import pyarrow as pa
 
-from otel_stall.analysis.catalog import SOURCES, before_runs, definitions, offered, required
+from otel_stall.analysis.catalog import SOURCES, before_runs, definitions, required
 from otel_stall.analysis.engine.listing import Listing
+from otel_stall.analysis.engine.reads import names_in
 from otel_stall.analysis.engine.selection import Selection
-from otel_stall.analysis.engine.session import literal
 from otel_stall.analysis.small_tables import table_of
 from otel_stall.errors import InputError
 from otel_stall.store.folder import Store
 
 _T = TypeVar("_T")
 _MAX_ATTEMPTS = 30
-_ASKS_FOR_THE_CATALOG = frozenset(
-    ("show", "information_schema", "duckdb_columns", "duckdb_tables", "duckdb_views", "sqlite_master")
-)
 
 
 class Engine(ABC):
@@ -59,7 +55,7 @@ class Engine(ABC):
         `tables` are small tables that it may name, as parameters. Each stands in for a view of the same name.
         """
         given = tables or {}
-        names = _names_in(sql, self._ask_duckdb)
+        names = names_in(sql, self._ask_duckdb)
 
         def answer() -> pa.Table:
             self._forget(given)
@@ -213,21 +209,6 @@ class Engine(ABC):
             f"{name!r} is not a column of `runs`, nor a label of any of these runs; "
             + (f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join([*columns, *labels[:40]])}")
         )
-
-
-def _names_in(sql: str, ask_duckdb: Callable[[str], str]) -> frozenset[str]:
-    """The tables that some SQL may read. One too many costs some work, and never changes an answer."""
-    try:
-        sql.encode()
-    except UnicodeError:
-        raise InputError("the SQL is not valid UTF-8") from None
-    words = frozenset(re.findall(r"\w+", sql.lower()))
-    if words & _ASKS_FOR_THE_CATALOG:
-        return words.union(offered())
-    tree = ask_duckdb(f"SELECT json_serialize_sql({literal(sql)})")
-    if not tree.startswith('{"error":false') or '"TABLE_FUNCTION"' in tree or '"SHOW_REF"' in tree:
-        return words
-    return frozenset(re.findall(r'"table_name":"(\w+)"', tree.lower()))
 
 
 def _text_table(name: str, text: str) -> pa.Table:

@@ -2,8 +2,9 @@
 
     python benchmarks/framework_stores.py
 
-Each framework makes a few runs of 20 calls on a scripted model, with its instrumentation, the processor and the Parquet
-exporter, and then again with its adapter. Copies with other ids, hashes and times make a compacted store of each.
+Each framework makes a few runs of 20 calls on a scripted model, with its instrumentation and the Parquet exporter, then
+with the processor too, and then with its adapter. Copies with other ids, hashes and times make a compacted store
+of each.
 """
 
 import logging
@@ -44,7 +45,8 @@ ORDER BY 2, 5, 3
 
 def record(setup, door, location):
     provider, framework = instrumented(setup)
-    provider.add_span_processor(StallSpanProcessor(Policy()))
+    if door != "unstamped":
+        provider.add_span_processor(StallSpanProcessor(Policy()))
     provider.add_span_processor(BatchSpanProcessor(ParquetSpanExporter(location), max_queue_size=100_000))
     logging.disable(logging.WARNING)  # the SDK warns of each attribute that a long conversation pushes out
     for _ in range(RUNS):
@@ -70,7 +72,7 @@ def main():
     calls = RUNS * CALLS_PER_RUN * COPIES_A_DAY * DAYS
     print(f"{calls:,} calls in each store")
     for setup in SETUPS:
-        for door in ("processor", "adapter"):
+        for door in ("unstamped", "processor", "adapter"):
             with tempfile.TemporaryDirectory() as folder:
                 sample, store = Store(f"{folder}/sample"), Store(f"{folder}/store")
                 subprocess.run([sys.executable, __file__, setup, door, sample.root], check=True)

@@ -190,8 +190,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             ]:
                 show(f"The rule, {what}, own GROUP BY", *beside(query, other, RULE, cold=True), 25, 1.5)
         if options.hundred_million:
-            cost = measure(query, fleet_in(folder, runs * 10), RULE, times=1, cold=True)
-            show(f"{calls * 10:,} calls, against the rule", cost, rule, 12, 2)
+            large = fleet_in(folder, runs * 10)
+            before, cost, after = (measure(query, each, RULE, times=1, cold=True) for each in (store, large, store))
+            show(f"{calls * 10:,} calls, against the rule", cost, min(before, after), 12, 2)
 
 
 if __name__ == "__main__":

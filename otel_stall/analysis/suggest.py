@@ -27,7 +27,6 @@ _BOUNDING_SHARE = 0.6
 _POLLING_SHARE = 0.1
 """A poll repeats as a matter of course. A shell that repeats in a few of its many healthy runs is none."""
 
-_SPLIT = pa.schema([("by_outcomes", pa.bool_()), ("last_key", pa.int64())])
 _VARIANT_TOOLS = pa.schema(
     [("variant", pa.int64()), ("tool", pa.string()), ("salt", pa.int64()), ("is_cumulative", pa.bool_())]
 )
@@ -129,7 +128,9 @@ class _Runs:
 
     def __init__(self, engine: Engine, by_outcomes: bool, last_key: int | None = None) -> None:
         self._engine = engine
-        self._tables = {"split": table_from([{"by_outcomes": by_outcomes, "last_key": last_key}], _SPLIT)}
+        # As SQL, since making an Arrow table loads pandas where that is installed, and would double a report's time.
+        key = "NULL" if last_key is None else f"{last_key:d}"
+        self._split = f"SELECT {by_outcomes} AS by_outcomes, CAST({key} AS BIGINT) AS last_key"
 
     def ask(self, name: str) -> list[_Row]:
         return self.select(text_of(f"suggest/{name}"))
@@ -138,8 +139,8 @@ class _Runs:
         # A second WITH goes on the first, so that the query's ORDER BY stays outermost.
         body = "\n".join(line for line in sql.split("\n") if not line.startswith("--"))
         body = f", {body.removeprefix('WITH')}" if body.startswith("WITH") else body
-        sql = f"WITH evidence AS ({text_of('suggest/evidence')}) {body}"
-        rows: list[_Row] = self._engine.query(sql, self._tables | tables, trial).to_pylist()
+        sql = f"WITH split AS ({self._split}), evidence AS ({text_of('suggest/evidence')}) {body}"
+        rows: list[_Row] = self._engine.query(sql, tables, trial).to_pylist()
         return rows
 
     def changes(

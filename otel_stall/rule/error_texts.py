@@ -57,9 +57,15 @@ def with_zeros_for_arguments(text: str, args: object, failed: bool) -> str:
     >>> with_zeros_for_arguments("order_id must be digits: 'A-17'", {"order_id": "A-17"}, failed=True)
     "order_id must be digits: '0'"
     """
-    if not (len(text) <= MAX_CHARS if failed else _is_message_about(text, args)):
+    # Every healthy call pays for this, so a result counts only if it is like "No results for boots".
+    has_long_args = isinstance(args, str) and len(args) > MAX_CHARS
+    if len(text) > MAX_CHARS or (not failed and (len(text) > _MAX_RESULT_CHARS or has_long_args)):
         return text
-    values = [value for _, value in islice(leaves(parsed(args)), _MAX_GIST_ARGUMENTS) if type(value) is str]
+    args = parsed(args)
+    outermost = args.values() if isinstance(args, dict) else (args,)
+    if not (failed or any(type(value) is str and value in text for value in outermost)):
+        return text
+    values = [value for _, value in islice(leaves(args), _MAX_GIST_ARGUMENTS) if type(value) is str]
     if "\\" in text:
         values += [json.dumps(value)[1:-1] for value in values if len(value) <= len(text)]
     quoted = [value for value in values if value in text and value.strip()]
@@ -69,14 +75,3 @@ def with_zeros_for_arguments(text: str, args: object, failed: bool) -> str:
             is_inside_a_word = text[-1:].isalnum() or after[:1].isalnum()
             text += (value if is_inside_a_word else "0") + after
     return text
-
-
-def _is_message_about(result: str, args: object) -> bool:
-    """Whether a result is like "No results for boots". Every healthy call pays for this, so it looks at little."""
-    if len(result) > _MAX_RESULT_CHARS or (isinstance(args, str) and len(args) > MAX_CHARS):
-        return False
-    args = parsed(args)
-    for value in args.values() if isinstance(args, dict) else (args,):
-        if type(value) is str and value in result:
-            return True
-    return False

@@ -60,12 +60,11 @@ _NO_SLEEP = (False, False)
 
 def leaves(value: object, name: str = "", depth: int = 4) -> Iterator[tuple[str, object]]:
     """The plain values inside a call's arguments, each with the nearest name."""
-    if isinstance(value, Mapping | list | tuple):
-        items = value.items() if isinstance(value, Mapping) else ((name, item) for item in value)
-        for key, item in items if depth else ():
-            yield from leaves(item, str(key), depth - 1)
-    else:
+    if isinstance(value, str) or not isinstance(value, (list, tuple, Mapping)):
         yield name, value
+    elif depth:
+        for key, item in value.items() if isinstance(value, Mapping) else ((name, item) for item in value):
+            yield from leaves(item, str(key), depth - 1)
 
 
 def _words(text: str) -> list[bytes]:

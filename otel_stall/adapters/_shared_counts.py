@@ -13,6 +13,7 @@ from otel_stall.placing import shared_counts
 from otel_stall.placing.shared_counts import Ending, Work
 from otel_stall.rule import names
 from otel_stall.rule.call import Call, reply_call
+from otel_stall.rule.fingerprint import hashed_name
 from otel_stall.rule.policy import signals_of
 
 SAME_TASK = object()
@@ -37,7 +38,7 @@ class SharedCount:
         opening, self._message = shared_counts.opening_of(found, self._signals)
         if not found.has_input and messages is not SAME_TASK:
             opening = "user"
-        message = shared_counts.hashed(self._message)
+        message = hashed_name(self._message)
         self._work = shared_counts.begin(opening, message, None)
         parent = self._recorder.parent
         with process.lock:

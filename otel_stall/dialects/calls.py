@@ -11,7 +11,7 @@ from otel_stall.messages import NO_LIMIT, content, unwrap_result
 from otel_stall.placing.spans import Mention
 from otel_stall.rule import names
 from otel_stall.rule.call import NO_SNAPSHOT, Call, begin_call, finish_call
-from otel_stall.rule.fingerprint import UNKNOWN, short_hash
+from otel_stall.rule.fingerprint import UNKNOWN, hashed_name, short_hash
 from otel_stall.rule.notices import refuses
 from otel_stall.rule.patterns import LazyPattern
 from otel_stall.rule.policy import Kind, Policy, ToolRules, for_tool
@@ -87,10 +87,6 @@ def mention_of(call: Call, call_id: str | None, attributes: Attributes) -> Menti
 
 def is_whole(call_fp: str | None, result_fp: str | None, key: int | None) -> bool:
     return key is not None or (call_fp is not None and result_fp is not None)
-
-
-def hashed_name(name: str | None) -> int | None:
-    return None if name is None else short_hash(name)
 
 
 def _begin(use: CallContent, rules: ToolRules, start_ns: int, kind: Kind | None = None) -> Call:

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 from otel_stall.dialects import any_library
 from otel_stall.dialects.base import CallContent, Dialect, error_text, first_text, provider_of
-from otel_stall.dialects.calls import call_in_message, hashed_name, mention_of, whole
+from otel_stall.dialects.calls import call_in_message, mention_of, whole
 from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.values import text
 from otel_stall.messages import ModelCall, Request, Result, Tokens, looks_failed, read_model_call
 from otel_stall.placing.placer import MAX_TURN_CALLS
-from otel_stall.placing.shared_counts import hashed, opening_of
+from otel_stall.placing.shared_counts import opening_of
 from otel_stall.placing.spans import Exchange, Mention
 from otel_stall.rule.call import Call, reply_call
-from otel_stall.rule.fingerprint import UNKNOWN, short_hash
+from otel_stall.rule.fingerprint import UNKNOWN, hashed_name, short_hash
 from otel_stall.rule.masking import masked
 from otel_stall.rule.patterns import LazyPattern
 from otel_stall.rule.policy import Policy
@@ -54,7 +54,7 @@ def read_model(span: SpanView, dialect: Dialect, policy: Policy, signals: str) -
     exchange = Exchange(
         input=opening if found.has_input else None,
         signals=signals,
-        message=hashed(message),
+        message=hashed_name(message),
         output="tools" if wants_tools else "answer" if found.replied else None,
         response_id=hashed_name(first_text(attributes, "gen_ai.response.id") or found.response_id),
         tokens=None if tokens.input is None and tokens.output is None else (tokens.input, tokens.output),

@@ -7,7 +7,7 @@ from typing import cast
 from opentelemetry.trace import Span
 
 from otel_stall.dialects.base import CallContent, Dialect
-from otel_stall.dialects.calls import call_of, hashed_name, mention_of, use_of
+from otel_stall.dialects.calls import call_of, mention_of, use_of
 from otel_stall.dialects.exchanges import output_has_calls, read_model, refusal, step_error
 from otel_stall.dialects.stamps import add_call_stamps
 from otel_stall.live import deferred, health
@@ -23,7 +23,7 @@ from otel_stall.placing.places import Branch
 from otel_stall.placing.spans import Mention
 from otel_stall.rule import names
 from otel_stall.rule.call import Call
-from otel_stall.rule.fingerprint import UNKNOWN
+from otel_stall.rule.fingerprint import UNKNOWN, hashed_name
 from otel_stall.rule.policy import Policy, signals_of
 
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from opentelemetry.trace import SpanContext
 
 from otel_stall.dialects.base import Dialect
-from otel_stall.dialects.calls import hashed_name
 from otel_stall.dialects.registry import dialect_of, dialect_of_library
 from otel_stall.live import health
 from otel_stall.live.scope import LiveScope
 from otel_stall.live.spans import OpenSpan
 from otel_stall.placing.places import Tree
 from otel_stall.placing.spans import Span
+from otel_stall.rule.fingerprint import hashed_name
 from otel_stall.rule.policy import Policy
 
 MAX_ENDED = 2000

@@ -13,7 +13,6 @@ from typing import Literal
 
 from otel_stall.messages import ModelCall, is_automatic
 from otel_stall.placing.spans import Input
-from otel_stall.rule.fingerprint import short_hash
 from otel_stall.rule.notices import without_notices
 
 Ending = Literal["answer", "error", "handoff"]
@@ -67,7 +66,3 @@ def opening_of(call: ModelCall, signals: str) -> tuple[Input, str | None]:
     if call.fresh and call.previous_response_id is None:
         return "fresh", text
     return "user" if call.user_spoke else "other", text
-
-
-def hashed(message: str | None) -> int | None:
-    return None if message is None else short_hash(message)

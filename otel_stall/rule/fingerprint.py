@@ -297,3 +297,8 @@ def digest(data: bytes) -> str:
 def short_hash(text: str) -> int:
     """A signed 64-bit hash, for values that are only ever compared with a few neighbours."""
     return int.from_bytes(sha256(utf8(text)).digest()[:8], signed=True)
+
+
+def hashed_name(name: str | None) -> int | None:
+    """For an id, a hint or a message, which may be missing."""
+    return None if name is None else short_hash(name)

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from otel_stall.dialects.base import CallContent, Dialect
-from otel_stall.dialects.calls import call_of, hashed_name, mention_of, use_of
+from otel_stall.dialects.calls import call_of, mention_of, use_of
 from otel_stall.dialects.exchanges import output_has_calls, read_model, step_error
 from otel_stall.dialects.registry import dialect_of
 from otel_stall.dialects.run_details import Score, conversation_of, environment_of, is_evaluation, scores_of
@@ -16,7 +16,7 @@ from otel_stall.messages import Tokens
 from otel_stall.placing.doubts import ADVICE
 from otel_stall.placing.spans import Mention
 from otel_stall.rule import names
-from otel_stall.rule.fingerprint import short_hash
+from otel_stall.rule.fingerprint import hashed_name, short_hash
 from otel_stall.rule.policy import REPLY, Policy, for_agent
 from otel_stall.rule.reasons import Reason
 from otel_stall.store.columns import Row, call_columns, policy_columns, preview_columns, signed, trace_columns

@@ -5,7 +5,7 @@ It serves where there is no store to query: the metrics of `serve`, and `check` 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from otel_stall.rule.tracker import Tracker, Verdict
 from otel_stall.store.columns import stored_call
@@ -56,6 +56,19 @@ class RunRows:
                 call.start_ns, call.end_ns = columns["start_ns"][row], self.end_ns(row)
                 tracker.add(call)
             yield turn, tracker.close()
+
+
+def lacks_calls(columns: Columns, rows: Iterable[int]) -> bool:
+    """Whether a live scope numbered calls that are not among these rows. Its own span has the next number."""
+    seqs, scopes, roles = columns["seq"], columns["scope_key"], columns["role"]
+    stored: defaultdict[int, int] = defaultdict(int)
+    made: defaultdict[int, int] = defaultdict(int)
+    for row in rows:
+        if seqs[row] is not None and columns["recovered"][row] != "placing" and columns["origin"][row] != "import":
+            is_call = roles[row] == "tool"
+            stored[scopes[row]] += is_call
+            made[scopes[row]] = max(made[scopes[row]], seqs[row] - (not is_call))
+    return any(stored[scope] < count for scope, count in made.items())
 
 
 def runs_of(columns: Columns) -> Iterator[RunRows]:

@@ -10,6 +10,7 @@ from otel_stall.placing.spans import Exchange, Mention, Span
 from otel_stall.rule.reasons import Reason
 from otel_stall.store.draft import Columns
 from otel_stall.store.rows import message_row_id
+from otel_stall.store.runs import lacks_calls
 
 _IN_MESSAGES = ("reply", "request", "answer")
 
@@ -38,7 +39,8 @@ class TraceGroup:
         self._in_messages: dict[tuple[int, int, int], int] = {}
         self._holders: dict[int | tuple[int, int], Span] = {}
         """By row, the span that its children hang on. By id, a missing parent."""
-        self._has_gaps = self._lost_calls()
+        self._has_gaps = lacks_calls(columns, rows)
+        """If so, the processor's stamps stand, since they show the gap."""
         tree_rows = [row for row in rows if self._sort(row)]
         self._children_of_missing: defaultdict[tuple[int, int], int] = defaultdict(int)
         self._parents = {row: self._parent(row) for row in tree_rows}
@@ -52,19 +54,6 @@ class TraceGroup:
             for row in self.first_hand
             if self._columns["scope_key"][row] == scope_key and self._columns["role"][row] != "other"
         )
-
-    def _lost_calls(self) -> bool:
-        """Whether the processor numbered calls that are not here. Its stamps then stand, since they show the gap."""
-        columns = self._columns
-        seqs, scopes, roles = columns["seq"], columns["scope_key"], columns["role"]
-        stored: defaultdict[int, int] = defaultdict(int)
-        made: defaultdict[int, int] = defaultdict(int)
-        for row in self.rows:
-            if seqs[row] is not None and columns["recovered"][row] != "placing" and columns["origin"][row] != "import":
-                is_call = roles[row] == "tool"
-                stored[scopes[row]] += is_call
-                made[scopes[row]] = max(made[scopes[row]], seqs[row] - (not is_call))
-        return any(stored[scope] < count for scope, count in made.items())
 
     def _sort(self, row: int) -> bool:
         """Note what kind of row it is. Returns whether it is a span of the tree."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from otel_stall.store.placed_tables import columns_of
-from otel_stall.store.runs import RunRows, runs_of
+from otel_stall.store.runs import RunRows, lacks_calls, runs_of
 
 STATUSES = ("stalled", "doubted", "blind", "incomplete", "healthy")
 """A run has the first that applies."""
@@ -46,19 +46,11 @@ def _judged(run: RunRows, is_open: bool) -> JudgedRun:
 
     stalls = filter(None, (_stall(run, scope, is_open) for scope in run.scopes.values()))
     stall, doubt = min(stalls, key=lambda one: one.at_ns, default=None), run.doubt()
-    is_incomplete = not run.own or any(_lacks_calls(run, scope) for scope in run.scopes.values())
+    is_incomplete = not run.own or lacks_calls(run.columns, itertools.filterfalse(run.is_placed, run.rows))
     status = next(itertools.compress(STATUSES, (stall, doubt, run.blind_calls(), is_incomplete, True)))
     trace_key, trace_id, start_ns = (run.columns[name][run.rows[0]] for name in ("trace_key", "trace_id", "start_ns"))
     end_ns, names = max(map(run.end_ns, run.rows)), (first("service"), first("agent"))
     return JudgedRun(trace_key, trace_id, start_ns, end_ns, *names, status, doubt, bool(run.own), stall)
-
-
-def _lacks_calls(run: RunRows, scope: list[int]) -> bool:
-    """A live scope numbers its calls, and its own span has the number that would have come next."""
-    seqs, roles = run.columns["seq"], run.columns["role"]
-    numbered = [row for row in scope if not run.is_placed(row) and seqs[row]]
-    calls = sum(roles[row] == "tool" for row in numbered)
-    return any(seqs[row] - (roles[row] != "tool") > calls for row in numbered)
 
 
 def _stall(run: RunRows, scope: list[int], is_open: bool) -> Stall | None:

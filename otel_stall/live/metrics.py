@@ -19,7 +19,8 @@ METRICS = {
     health.INTERNAL_ERRORS: ("{error}", "stall.where", "Failures that were kept from the agent"),
     health.LOST_SPANS: ("{span}", "", "Spans that the Parquet exporter could not write"),
 }
-_published: weakref.WeakSet[MeterProvider] = weakref.WeakSet()
+_published: weakref.WeakValueDictionary[int, MeterProvider] = weakref.WeakValueDictionary()
+"""By `id`, since a provider need not be hashable. Logfire's is not."""
 
 
 def _observe(counter: str, attribute: str, _: CallbackOptions) -> list[Observation]:
@@ -32,11 +33,14 @@ def _observe(counter: str, attribute: str, _: CallbackOptions) -> list[Observati
 
 def publish(provider: MeterProvider | None = None) -> None:
     """Offer the counters to a meter provider; by default the global one, even if it is set later."""
-    provider = provider or get_meter_provider()
-    if provider in _published:
-        return
-    _published.add(provider)
-    meter = provider.get_meter("otel_stall")
-    for counter, (unit, attribute, description) in METRICS.items():
-        callback = functools.partial(_observe, counter, attribute)
-        meter.create_observable_counter(f"stall.{counter}", [callback], unit, description)
+    try:
+        provider = provider or get_meter_provider()
+        if id(provider) in _published:
+            return
+        _published[id(provider)] = provider
+        meter = provider.get_meter("otel_stall")
+        for counter, (unit, attribute, description) in METRICS.items():
+            callback = functools.partial(_observe, counter, attribute)
+            meter.create_observable_counter(f"stall.{counter}", [callback], unit, description)
+    except Exception as error:  # the provider is the application's, and may be of any class
+        health.fault("metrics", "the meter provider did not take the detector's counters", error)

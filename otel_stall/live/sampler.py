@@ -1,5 +1,6 @@
 """Keep detection working in traces that are sampled out."""
 
+import re
 from collections.abc import Sequence
 
 from opentelemetry.context import Context
@@ -9,6 +10,9 @@ from opentelemetry.trace.span import TraceState
 from opentelemetry.util.types import Attributes
 
 from otel_stall.live import health
+
+_KEEPS_ALL = r"Recording\{|AlwaysOn|AlwaysRecord|\w*(?:Ratio\w*\{|\(\w*ratio=)1(?:\.0)?[})]"
+"""Such as `TraceIdRatioBased{1.0}` and `MlflowSampler(default_ratio=1.0)`."""
 
 
 class RecordingSampler(Sampler):
@@ -45,11 +49,12 @@ def warn_if_dropping(sampler: object) -> None:
     """A dropped span reaches no processor, so this can only be told from the sampler."""
     if not isinstance(sampler, Sampler):
         return
-    description = sampler.get_description()
-    root = description.removeprefix("ParentBased{root:")
-    if not root.startswith(
-        ("Recording{", "AlwaysOn", "AlwaysRecord", "TraceIdRatioBased{1}", "TraceIdRatioBased{1.0}")
-    ):
+    try:
+        description = str(sampler.get_description())
+    except Exception as error:  # the sampler is the application's, and may be of any class
+        health.fault("sampler", "the sampler gives no description, so it may be dropping traces unseen", error)
+        return
+    if not re.match(_KEEPS_ALL, description.removeprefix("ParentBased{root:")):
         health.warn_once(
             "sampling",
             "detection is blind in traces that are sampled out; wrap your sampler in otel_stall.RecordingSampler, "

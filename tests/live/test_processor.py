@@ -1,3 +1,4 @@
+import dataclasses
 import hashlib
 import os
 import subprocess
@@ -9,7 +10,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
-from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, Decision, ParentBased, StaticSampler
 
 from otel_stall import AgentStalled, Policy, RecordingSampler, StallSpanProcessor, check, stats, tool
 from tests.rig import Rig
@@ -226,6 +227,53 @@ def test_the_sampler_wrapper_keeps_detection_and_exports_nothing(caplog):
     with rig.agent():
         loop(rig)
     assert (len(rig.stalls), rig.spans, caplog.messages) == (1, [], [])
+
+
+class OddSampler(StaticSampler):
+    def __init__(self, describe):
+        super().__init__(Decision.RECORD_AND_SAMPLE)
+        self.get_description = describe
+
+
+@pytest.mark.parametrize(
+    ("describe", "warning"),
+    [
+        (lambda: "MlflowSampler(default_ratio=1.0)", None),
+        (lambda: "MlflowSampler(default_ratio=0.1)", "sampled out"),
+        (lambda: "ParentBased{root:TraceIdRatioBased{1.0},remoteParentSampled:AlwaysOnSampler}", None),
+        (lambda: "ParentBased{root:TraceIdRatioBased{1e-05},remoteParentSampled:AlwaysOnSampler}", "sampled out"),
+        (lambda: 1 / 0, "no description"),
+    ],
+)
+def test_a_sampler_is_judged_by_its_description(describe, warning, caplog):
+    rig = Rig(provider=TracerProvider(OddSampler(describe)))
+    with rig.agent():
+        loop(rig)
+    assert len(rig.stalls) == 1
+    assert [warning in message for message in caplog.messages] == ([True] if warning else [])
+
+
+@dataclasses.dataclass
+class WrappedMeters:
+    """Unhashable, as Logfire's provider is."""
+
+    get_meter: object
+
+
+def test_a_meter_provider_need_not_be_hashable():
+    reader = InMemoryMetricReader()
+    meters = WrappedMeters(MeterProvider([reader]).get_meter)
+    Rig(meter_provider=meters), Rig(meter_provider=meters).tool()
+    calls = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics[0]
+    assert (calls.name, [point.value for point in calls.data.data_points]) == ("stall.calls", [1])
+
+
+def test_a_meter_provider_that_fails_costs_only_the_metrics(caplog):
+    rig = Rig(meter_provider=WrappedMeters(lambda name: 1 / 0))
+    with rig.agent():
+        loop(rig)
+    assert (len(rig.stalls), stats()["internal_errors"]) == (1, 1)
+    assert "meter provider" in caplog.text
 
 
 def test_metrics_have_only_labels_from_fixed_sets():

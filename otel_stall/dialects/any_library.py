@@ -35,7 +35,10 @@ _MEANINGS: dict[Meaning, str] = {
 }
 """Patterns for a key's words. The first that fits is its meaning."""
 _WORD = LazyPattern(r"[A-Z]?[a-z]+")
-_TOOL_SPAN_NAME = LazyPattern(r"(?i)(?:execute[_ ]?tool|call[_ ]?tool|tool(?:[_ ]?call)?)[ :./]")
+_TOOL_SPAN_NAME = LazyPattern(
+    r"(?i)(?:execute[_ ]?tool|call[_ ]?tool|tool(?:[_ ]?call)?)[ :./]|(?:\w+\.)?(?:execute|call|run|invoke)_?tool$"
+)
+"""Such as `tool.search`, or a method such as `Agent.call_tool`."""
 _LABELS: dict[str, Role] = {
     "tool": "tool",
     "llm": "model",

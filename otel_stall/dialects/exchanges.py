@@ -1,5 +1,6 @@
 """From a model span's messages to what the placer needs of them. Only the last exchange is fingerprinted."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from otel_stall.dialects import any_library
@@ -94,7 +95,11 @@ def output_has_calls(span: SpanView, role: str, is_root: bool) -> bool:
 def _results(found: ModelCall, dialect: Dialect) -> list[CallContent]:
     """Each result with its request, where the input has that too."""
     unanswered, uses = found.answered[:MAX_TURN_CALLS], []
-    for result in found.results[:MAX_TURN_CALLS]:
+    results, asked_ids = found.results[:MAX_TURN_CALLS], {request.call_id for request in found.answered}
+    # A call of the Responses API has two ids. Some instrumentations give its request one, and its result the other.
+    if len(results) == len(unanswered) and None not in asked_ids and asked_ids.isdisjoint(r.call_id for r in results):
+        results = [replace(result, call_id=None) for result in results]
+    for result in results:
         asked = _request_of(result, unanswered, len(found.results) == len(found.answered))
         if asked is not None:
             unanswered.remove(asked)

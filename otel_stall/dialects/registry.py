@@ -6,6 +6,7 @@ from otel_stall.dialects import adk, monocle, openinference, openllmetry, vercel
 from otel_stall.dialects.any_library import AnyLibrary
 from otel_stall.dialects.base import Attributes, Dialect, provider_of
 from otel_stall.dialects.haystack import Haystack
+from otel_stall.dialects.llamaindex import LlamaIndex
 from otel_stall.dialects.openinference import OpenInferenceLangChain, OpenInferenceOpenAIAgents, OpenInferenceSmolagents
 from otel_stall.dialects.pydantic_ai import PydanticAI
 from otel_stall.dialects.strands import Strands
@@ -24,6 +25,7 @@ _BY_LIBRARY: dict[str, Dialect] = {
     "strands.telemetry": _STRANDS,
     "gcp.vertex.agent": _ADK,
     "haystack": Haystack(),
+    "llamaindex.opentelemetry": LlamaIndex(),
 }
 _BY_ATTRIBUTE: dict[str, Dialect] = {
     openinference.SPAN_KIND: _OPENINFERENCE,

@@ -32,8 +32,7 @@ class Counting(Listener):
 
     def _policy_of_run(self, branch: places.Branch) -> Policy:
         """A run keeps the policy that it began with, though its file may have changed since."""
-        while branch.outer is not None:
-            branch = branch.outer
+        branch = branch.outermost
         if branch.state is None:
             guard = guard_of(branch)
             branch.state = guard[1] if guard else latest(self._policy)
@@ -143,9 +142,7 @@ class Counting(Listener):
 
 def guard_of(branch: places.Branch) -> tuple[LiveScope, Policy] | None:
     """The `watch` that a branch runs in. Its policy and its probes hold for everything inside it."""
-    while branch.outer is not None:
-        branch = branch.outer
-    return cast(Node, branch.holder).guard
+    return cast(Node, branch.outermost.holder).guard
 
 
 def doubt_of(scope: places.Scope) -> str | None:

@@ -11,10 +11,13 @@ from otel_stall.messages.sources import MessageSource, MessageSources
 from otel_stall.messages.tokens import Tokens, tokens_in
 from otel_stall.messages.values import Fields, content, decoded, fields, first, listed, looks_like_repr, name, word
 from otel_stall.rule.fingerprint import UNKNOWN
+from otel_stall.rule.patterns import LazyPattern
 
 _ASKS_FOR_TOOLS = frozenset({"toolcalls", "toolcall", "tooluse", "functioncall", "functioncalls"})
 _TEXT_KEYS = ("output", "output.value", "text", "completion", "Outputs")
 _METADATA = ("responsemetadata", "meta", "llmoutput", "generationinfo")
+_PRINTED_OBJECT = LazyPattern(r"(?:[a-z_]+=None ){3}")
+"""What an instrumentation records for a part that it cannot read, such as a stream's empty last chunk."""
 
 
 @dataclass(slots=True)
@@ -106,7 +109,8 @@ def _read_output(call: ModelCall, sources: MessageSources, limit: int | None) ->
         _read_facts(call, [*source.envelopes, opened(decoded(source.items[-1]))])
         call.requests = tail[0].requests
         call.wants_tools = call.wants_tools or bool(call.requests)
-        call.replied = bool(tail[0].text.strip()) and not call.wants_tools
+        is_text = bool(tail[0].text.strip()) and not _PRINTED_OBJECT.compiled.match(tail[0].text, 0, 200)
+        call.replied = is_text and not call.wants_tools
         call.reply = tail[0].text if call.replied else None
         if call.requests or call.replied:  # otherwise another source may have what this one left out
             return

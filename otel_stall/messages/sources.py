@@ -89,9 +89,11 @@ class MessageSources:
             found.sort(key=lambda pair: "messages" not in pair[0])
 
     def _add_event(self, name: object, body: Mapping[str, Any]) -> None:
-        if not (isinstance(name, str) and name.startswith("gen_ai.") and isinstance(body, Mapping)):
+        if not (isinstance(name, str) and isinstance(body, Mapping)):
             return
-        if name == "gen_ai.choice":
+        if not name.startswith("gen_ai."):
+            self.whole["input"] += [("messages", body["messages"])] if "messages" in body else []
+        elif name == "gen_ai.choice":
             self._events["output"].append(("assistant", body))
         elif name.endswith(".message"):
             self._events["input"].append((name.split(".")[1], body))
@@ -199,6 +201,8 @@ def _with_parts(message: Any, role: str) -> object:
     if not isinstance(message, dict):
         return UNKNOWN
     message = {"role": role} | message
+    if "content" not in message and isinstance(parts := message.get(word(message["role"])), list):
+        message["content"] = [decoded(part) for part in parts]  # AutoGen's results are `function.0` and so on
     if isinstance(text := message.get("content"), str) and text.startswith(("[{", "{")):
         inner = listed(decoded(text))
         held = [found for part in inner for found in read_item(part) or ()]

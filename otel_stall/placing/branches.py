@@ -70,6 +70,14 @@ def first_scope(branch: Branch) -> Scope:
     return branch.first
 
 
+def go_on_in(branch: Branch, scope: Scope) -> None:
+    """A new invocation that takes up a scope's conversation is no new run. Nor are the agents' spans around it."""
+    branch.first = branch.first or scope
+    top = branch.outermost
+    if top.first is None and top.holder.role == "agent" and not top.holder.first_hand:
+        top.first = top.scope = Scope(top.holder.key, top, scope.run)
+
+
 def another_scope(branch: Branch) -> Scope:
     first = first_scope(branch)
     branch.scopes += 1

@@ -113,7 +113,7 @@ class Conversations:
 
         scope = self._turns.scope_of(asked)
         self._unlink(asked)
-        branch.first = branch.first or scope
+        branches.go_on_in(branch, scope)
         is_same = exchange.input != "user" or _follows_at_once(turn, asked)
         self._answer(asked, results, span.start_ns - 1)
         branch.is_threaded = True
@@ -208,7 +208,8 @@ def _fit(turn: Turn, results: list[Mention]) -> int:
     asked, answered = copies.ids_of(requests), copies.ids_of(results)
     same_call = not {request.call_fp for request in requests}.isdisjoint(result.call_fp for result in results)
     if asked and answered:
-        return 4 + same_call if asked & answered else int(same_call and turn is _last_asking(turn.branch))
+        by_order = len(results) == len(requests) and not any(result.tool for result in results)
+        return 4 + same_call if asked & answered else int((same_call or by_order) and turn is _last_asking(turn.branch))
     if same_call:
         return 3
     return 2 * all(not result.tool or any(result.tool == other.tool for other in requests) for result in results)

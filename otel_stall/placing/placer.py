@@ -14,6 +14,8 @@ MAX_TURN_CALLS = 1000
 _REMEMBERED = 8
 _MODEL_NS, _SAME_RESPONSE_NS = 250_000_000, 15_000_000
 """If the first call took as long to come as a model does, then calls closer than any model answers are one turn."""
+_ROUND_TRIP_NS = 2_000_000
+"""Within a model's span, a request lies between any two turns, and not even the fastest model answers sooner."""
 
 
 class Placer:
@@ -155,13 +157,7 @@ class Placer:
             elif mark is None and turn.model is not None and turn.model is not loop:
                 return turn
         if branch.same_turn_ns is None:
-            began = loop or branch.holder
-            is_slow = (
-                began.role in ("agent", "model")
-                and not began.first_hand
-                and span.start_ns - began.start_ns >= _MODEL_NS
-            )
-            branch.same_turn_ns = _SAME_RESPONSE_NS if is_slow else 0
+            branch.same_turn_ns = _same_turn_ns(span, loop or branch.holder)
         return self._turns.begin(Turn(branch, span.start_ns, "time" if mark is None else "tree", mark=mark))
 
     def _tool_ended(self, span: Span, seen: Mention, branch: Branch) -> None:
@@ -203,6 +199,14 @@ class Placer:
         since_ns = span.turn.start_ns if span.turn else span.start_ns
         while len(tools) > _REMEMBERED and (tools[0].end_ns or 0) < since_ns:
             tools.popleft()
+
+
+def _same_turn_ns(first: Span, began: Span) -> int:
+    """How close calls must be for one turn where only time tells, from how long the first took to come."""
+    waited_ns = 0 if began.first_hand or began.role not in ("agent", "model") else first.start_ns - began.start_ns
+    if waited_ns >= _MODEL_NS:
+        return _SAME_RESPONSE_NS
+    return min(max(waited_ns, 0) // 16, _ROUND_TRIP_NS) if began.role == "model" else 0
 
 
 def _last_before(span: Span, mark: object, branch: Branch) -> Turn | None:

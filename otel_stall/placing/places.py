@@ -98,11 +98,15 @@ class Branch:
         return namer.agent if namer else None
 
     @property
-    def has_agent(self) -> bool:
+    def outermost(self) -> Branch:
         branch = self
         while branch.outer is not None:
             branch = branch.outer
-        return branch.holder.role == "agent"
+        return branch
+
+    @property
+    def has_agent(self) -> bool:
+        return self.outermost.holder.role == "agent"
 
 
 @dataclass(slots=True, eq=False, repr=False)

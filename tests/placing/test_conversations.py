@@ -168,11 +168,12 @@ def test_a_blind_tool_span_takes_its_content_from_the_messages(rig):
     assert rig.runs() == [(4, 3, None)]
 
 
-def test_an_agent_that_is_invoked_anew_for_each_turn_of_one_conversation_is_one_run(rig):
+@pytest.mark.parametrize("spans", [1, 2])
+def test_an_agent_that_is_invoked_anew_for_each_turn_of_one_conversation_is_one_run(rig, spans):
     with rig.root():
         talk = Talk(rig)
         for _ in range(4):
-            with rig.agent():
+            with rig.agent(), rig.agent() if spans == 2 else contextlib.nullcontext():
                 talk.ask()
                 rig.tool(args='{"at": 1}')
     assert rig.runs() == [(4, 3, None)]
@@ -188,6 +189,17 @@ def test_an_agents_span_around_only_the_model_calls_or_only_the_tools(rig, insid
                 talk.ask(times=at_once) if turn < turns else talk.answer()
             for _ in range(at_once * (turn < turns)):
                 rig.tool(args='{"at": 1}')
+    assert rig.runs() == [(4, stop, None)]
+
+
+@pytest.mark.parametrize(("results", "stop"), [("aaaa", 3), ("abcd", None)])
+def test_results_under_other_ids_than_their_requests_are_joined_by_order(rig, results, stop):
+    with rig.root():
+        talk = Talk(rig)
+        for number, result in enumerate(results):
+            talk.ask(result=result)
+            talk.history[-1]["tool_call_id"] = f"other_{number}"
+        talk.answer()
     assert rig.runs() == [(4, stop, None)]
 
 
@@ -226,12 +238,15 @@ def test_a_last_request_that_was_never_run_is_no_doubt(rig):
     assert rig.runs() == [(1, None, None)]
 
 
-@pytest.mark.parametrize("attributes", [{"acme.tool_name": "look"}, {"acme.tool.args": "{}"}])
-def test_spans_that_look_like_a_tools_and_cannot_be_read_are_doubted(rig, attributes):
+@pytest.mark.parametrize(
+    ("name", "attributes"),
+    [("work", {"acme.tool_name": "look"}), ("work", {"acme.tool.args": "{}"}), ("Agent.call_tool", {"acme.run": "1"})],
+)
+def test_spans_that_look_like_a_tools_and_cannot_be_read_are_doubted(rig, name, attributes):
     with rig.root():
         for _ in range(3):
             rig.chat()
-            rig.tracer.start_span("work", attributes=attributes).end()
+            rig.tracer.start_span(name, attributes=attributes).end()
     assert rig.runs() == [(0, None, "library_unknown")]
 
 

@@ -14,17 +14,21 @@ LOOP, FOUR_AT_ONCE = (5, 3, None), (4, None, None)
 EXPECTED = {  # calls, the call that stops it, and the doubt
     "anthropic_openllmetry-loop": LOOP,
     "autogen_native-loop": (5, None, "turns_guessed"),  # and blind
+    "autogen_openinference_team-ploop": (10, 6, None),
     "autogen_openllmetry_openai-loop": LOOP,
     "crewai_openinference-dup": (4, None, "turns_guessed"),
     "crewai_openinference-ploop": (10, 6, "turns_guessed"),
     "dspy_openinference-loop": (6, 3, None),  # its answer is a call too
     "genai_openinference_afc-loop": (0, None, "calls_missing"),
+    "genai_openllmetry_stream-loop": LOOP,
+    "genai_otel_afc-dup": (4, None, "turns_guessed"),  # the model answers in 37 ms
     "genai_otel_afc-ploop": (10, 6, "turns_guessed"),
     "genai_otel_noids-loop": LOOP,
     "haystack_native-loop": LOOP,
     "haystack_openinference-loop": (0, None, "calls_missing"),
     "langchain_langsmith_otel-loop": LOOP,
     "litellm_otel-loop": LOOP,
+    "llamaindex_llamaotel-loop": LOOP,
     "llamaindex_openinference-dup": FOUR_AT_ONCE,
     "llamaindex_openinference-loop": LOOP,
     "openai_langfuse-loop": LOOP,
@@ -32,6 +36,8 @@ EXPECTED = {  # calls, the call that stops it, and the doubt
     "openai_openinference_noroot-loop": LOOP,
     "openai_openlit-loop": LOOP,
     "responses_openinference-loop": LOOP,
+    "responses_openllmetry-ploop": (10, 6, None),
+    "responses_openllmetry_prev-loop": LOOP,
     "vercel5_stream-dup": FOUR_AT_ONCE,
     "vercel6-ploop": (12, 6, None),
 }

@@ -119,5 +119,7 @@ def _likely_role(name: str, attributes: Attributes) -> Role:
         return "tool"
     if ("messages" in keys or "gen_ai.prompt" in attributes) and may_hold_messages(attributes):
         return "model"
+    if "gen_ai.response.finish_reasons" in attributes:  # a sampler may drop the attributes that a span starts with
+        return "model"
     looks_like_tool = "tool name" in keys or "tool input" in keys or _TOOL_SPAN_NAME.compiled.match(name)
     return "unknown" if looks_like_tool else "other"

@@ -8,6 +8,7 @@ from otel_stall.dialects.span import SpanView
 from otel_stall.dialects.stamps import kind_in
 from otel_stall.dialects.values import text
 from otel_stall.messages import NO_LIMIT, content, unwrap_result
+from otel_stall.messages.values import has_redacted_part
 from otel_stall.placing.spans import Mention
 from otel_stall.rule import names
 from otel_stall.rule.call import NO_SNAPSHOT, Call, begin_call, finish_call
@@ -30,8 +31,9 @@ def use_of(span: SpanView, dialect: Dialect) -> CallContent:
 
 
 def whole(value: object, dialect: Dialect) -> object:
-    """`UNKNOWN` if the instrumentation left out a part of the value."""
-    return UNKNOWN if dialect.left_out and isinstance(value, str) and re.search(dialect.left_out, value) else value
+    """`UNKNOWN` if the instrumentation left out a part of the value, or a scrubber replaced one."""
+    is_left_out = dialect.left_out and isinstance(value, str) and re.search(dialect.left_out, value)
+    return UNKNOWN if is_left_out or has_redacted_part(value) else value
 
 
 def call_of(

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
+from otel_stall.dialects.base import first_text
+from otel_stall.dialects.genai import TOOL
 from otel_stall.dialects.values import integer, text
+from otel_stall.messages import NO_LIMIT, content
 from otel_stall.rule import arguments, names
 from otel_stall.rule.call import Call, Evidence
 from otel_stall.rule.policy import KINDS, Kind
@@ -78,7 +81,8 @@ def stamped_call(attributes: Mapping[str, Any]) -> Call:
     # A list that was cut or removed on its way would make different calls look alike.
     is_whole = _is_whole(arg_hashes) or names.CALL_FP not in attributes
     return Call(
-        tool=text(get(names.TOOL)) or "",
+        # Logfire scrubs a name such as "get_session", but only from attributes that it does not know.
+        tool=text(content(get(names.TOOL), NO_LIMIT)) or first_text(attributes, TOOL, names.TOOL) or "",
         kind=kind_in(attributes),
         max_polls=USUAL_MAX_POLLS if max_polls is None else max_polls,
         pending_timeout_s=timeout_s

@@ -43,7 +43,8 @@ class Counting(Listener):
         call: Call = node.call.source if node and node.call else None  # type: ignore[assignment]
         if placed.result and placed.takes_from_messages:
             call = joined(placed.request.source if placed.request else None, call, placed.result.source)
-        if live.run.unenforced is live and not live.halted and live.on_stall is None:
+        is_unenforced = live.run.unenforced is live or (live.origin == "guard" and live.must_halt)
+        if is_unenforced and not live.halted and live.on_stall is None:
             health.warn_once(
                 "unenforced",
                 f"{live.agent or 'an agent'} has stalled and goes on, since a processor cannot stop it; add its "

@@ -16,7 +16,7 @@ from otel_stall.live.health import process
 from otel_stall.live.nodes import MAX_ENDED, Node, Nodes
 from otel_stall.live.probes import probing
 from otel_stall.live.scope import LiveScope, OnStall
-from otel_stall.live.spans import OpenSpan
+from otel_stall.live.spans import LIBRARY, OpenSpan
 from otel_stall.placing import branches, copies
 from otel_stall.placing.placer import Placer
 from otel_stall.placing.places import Branch
@@ -43,7 +43,7 @@ class Monitor:
     def started(self, span: OpenSpan) -> tuple[Node, list[deferred.Action]]:
         with process.lock:
             node = self._nodes.add(span)
-            node.first_hand = names.ORIGIN in span.attributes
+            node.first_hand = span.library == LIBRARY or names.ORIGIN in span.attributes
             if node.role not in ("tool", "model"):
                 return node, []
             self._nodes.give_parent(node)
@@ -72,6 +72,7 @@ class Monitor:
         """Let a guard's scope stand for its span, so that the calls under it are counted there."""
         with process.lock:
             if node := self._nodes.get(span.get_span_context()):
+                node.refresh()
                 node.key, node.guard, node.tree.is_guarded = scope.key, (scope, policy), True
                 branches.first_scope(branches.branch_held_by(node)).state = scope
                 if scope.origin == "adapter":

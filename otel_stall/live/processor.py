@@ -13,7 +13,6 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace import SpanProcessor
 
 from otel_stall.config import load_policy
-from otel_stall.dialects.genai import OPERATION
 from otel_stall.live import deferred, health, metrics
 from otel_stall.live.health import came_from_signal_handler
 from otel_stall.live.monitor import Monitor
@@ -68,11 +67,13 @@ class StallSpanProcessor(SpanProcessor):
                 counting.tracer = tracer_beside(span)
                 warn_if_dropping(sampler_of(span))
             view = OpenSpan(span)
-            if view.library == LIBRARY and OPERATION not in view.attributes:  # such as a verdict
+            if view.library == LIBRARY and not view.name.startswith(
+                ("invoke_agent", "execute_tool")
+            ):  # such as a verdict
                 return
             node, actions = self._monitor.started(view)
             # `on_end` comes too late for stamps, and the SDK's `_on_ending` may run on another thread.
-            span.end = partial(self._end, node, view, span.end)
+            span.end = partial(self._end, node, view, span.end, time.time_ns())
             # A span that is started on a thread of the SDK's pool waits for that pool, perhaps for ever.
             if actions and not hooks_run_in_caller(span):
                 with health.process.lock:
@@ -85,7 +86,9 @@ class StallSpanProcessor(SpanProcessor):
                 span.end = partial(_end_and_raise, span.end, error)
             health.bug("processor", error)
 
-    def _end(self, node: Node, span: OpenSpan, end: Callable[[int | None], None], end_time: int | None = None) -> None:
+    def _end(
+        self, node: Node, span: OpenSpan, end: Callable[[int | None], None], began_ns: int, end_time: int | None = None
+    ) -> None:
         span.sdk.end = _ended
         span.end_ns = time.time_ns() if end_time is None else end_time
         try:
@@ -99,8 +102,9 @@ class StallSpanProcessor(SpanProcessor):
             health.bug("processor", error)
         finally:
             end(span.end_ns)
-        # A span that is given its end time was written after the fact, and not by the loop itself.
-        if node.exchange and node.turn and node.outer_model is None and end_time is None:
+        # A span that began here only late in its own times was written after the fact, and not by the loop itself.
+        is_live = end_time is None or began_ns - span.start_ns < end_time - began_ns
+        if node.exchange and node.turn and node.outer_model is None and is_live:
             scope = node.turn.scope if node.exchange.requests or node.turn.follows_answer else None
             if scope and scope.state and scope.state.run.interrupt:
                 scope.state.run.interrupt(scope.state)

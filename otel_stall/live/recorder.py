@@ -376,7 +376,10 @@ class Recorder:
     ) -> Span:
         known = {key: value for key, value in {names.ORIGIN: origin, **attributes}.items() if value is not None}
         try:
-            return self._tracer.start_span(name, context, attributes=known, start_time=start_ns)
+            span = self._tracer.start_span(name, context, attributes=known, start_time=start_ns)
+            if names.ORIGIN not in (getattr(span, "attributes", None) or ()):  # some samplers drop the attributes
+                span.set_attributes(known)
+            return span
         except Exception as error:  # older SDKs let a processor's error through
             health.fault("tracing", "a span could not be started", error)
             return INVALID_SPAN

@@ -11,8 +11,8 @@ from opentelemetry.util.types import Attributes
 
 from otel_stall.live import health
 
-_KEEPS_ALL = r"Recording\{|AlwaysOn|AlwaysRecord|\w*(?:Ratio\w*\{|\(\w*ratio=)1(?:\.0)?[})]"
-"""Such as `TraceIdRatioBased{1.0}` and `MlflowSampler(default_ratio=1.0)`."""
+_RATIO = r"(?i)ratio(?:\w*\{|=)([\d.e-]+)"
+"""As in `TraceIdRatioBased{0.1}` and `MlflowSampler(default_ratio=0.1)`."""
 
 
 class RecordingSampler(Sampler):
@@ -54,7 +54,9 @@ def warn_if_dropping(sampler: object) -> None:
     except Exception as error:  # the sampler is the application's, and may be of any class
         health.fault("sampler", "the sampler gives no description, so it may be dropping traces unseen", error)
         return
-    if not re.match(_KEEPS_ALL, description.removeprefix("ParentBased{root:")):
+    root = description.removeprefix("ParentBased{root:").partition(",remoteParent")[0]
+    ratios = set(re.findall(_RATIO, root))
+    if not (root.startswith(("Recording{", "AlwaysOn", "AlwaysRecord")) or (ratios and ratios <= {"1", "1.0"})):
         health.warn_once(
             "sampling",
             "detection is blind in traces that are sampled out; wrap your sampler in otel_stall.RecordingSampler, "

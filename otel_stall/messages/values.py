@@ -12,6 +12,7 @@ from typing import Any
 from otel_stall.rule.fingerprint import UNKNOWN, parsed
 from otel_stall.rule.notices import without_notices
 from otel_stall.rule.patterns import LazyPattern
+from otel_stall.rule.waiting import leaves
 
 Fields = dict[str, Any]
 """A message or a part of one, as `fields` gives it."""
@@ -23,10 +24,17 @@ MAX_REPR_CHARS = 500_000
 """Python's parser takes about a hundred times a text's size in memory."""
 
 _HIDDEN = r"(?:redacted|masked|hidden|omitted|scrubbed|filtered|elided|not (?:specified|serializable|captured))"
-# The whole value is a placeholder, such as `__REDACTED__` or `[Scrubbed due to 'auth']`, perhaps in JSON.
+_OPENING = r"[\[<](?:[a-z]++[ _]){0,2}?"
+# The whole value is a placeholder, such as `__REDACTED__`, `[Scrubbed due to 'auth']` or `<fully masked>`, or its JSON.
 _REDACTED = LazyPattern(
-    rf"""(?i)(?:\[\{{"text": ?)?"?(?:[\[<]{_HIDDEN}[^\]>]*[\]>]|[_*]+{_HIDDEN}[_*]+|redacted|\*{{3,}})"?(?:\}}\])?"""
+    rf"""(?i)(?:\[\{{"text": ?)?"?"""
+    rf"""(?:{_OPENING}{_HIDDEN}[^\]>]*[\]>]|[_*]+{_HIDDEN}[_*]+|redacted|\*{{3,}})"?(?:\}}\])?"""
 )
+# Fewer words count inside a value, where "[3 lines omitted]" and `rows[filtered]` are a tool's own.
+_REDACTED_PART = LazyPattern(
+    rf"(?i){_OPENING}(?<![\w)\]][\[<])(?:redacted|masked|scrubbed|filtered)\b[^\]>\n]{{0,60}}[\]>]"
+)
+_MAX_SEARCHED_CHARS = 10_000
 _MAX_PLACEHOLDER_CHARS = 80
 _CUT_MARK = LazyPattern(r"truncated\b[^\n]{0,40}[\]>)]\W{0,4}$|\.\.\. ?truncated\W{0,4}$")
 _TAIL = slice(-60, None)
@@ -167,6 +175,14 @@ def content(value: object, limit: int | None) -> object:
 
 def is_redacted(text: str) -> bool:
     return len(text) < _MAX_PLACEHOLDER_CHARS and text[:1] in '[<_*"rR' and bool(_REDACTED.compiled.fullmatch(text))
+
+
+def has_redacted_part(value: object) -> bool:
+    """Such as `{"q": "[Scrubbed due to 'password']"}`. That part may be all in which two calls differ."""
+    for _, text in leaves(value):
+        if type(text) is str and len(text) <= _MAX_SEARCHED_CHARS and _REDACTED_PART.compiled.search(text):
+            return True
+    return False
 
 
 def _looks_cut(value: str) -> bool:

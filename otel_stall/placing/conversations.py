@@ -21,7 +21,7 @@ class Conversations:
     def add_model_span(self, turn: Turn, span: Span, exchange: Exchange) -> None:
         """Take in what one of a turn's model spans shows. A second span adds only what the first lacked."""
         known = turn.exchange = turn.exchange or Exchange()
-        known.tokens = known.tokens or exchange.tokens
+        known.tokens, known.response_id = known.tokens or exchange.tokens, known.response_id or exchange.response_id
         if not known.results and (known.input is None or exchange.results):
             known.input, known.results = exchange.input, exchange.results
             if exchange.results:

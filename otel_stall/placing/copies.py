@@ -53,6 +53,7 @@ def duplicate_of(span: Span, exchange: Exchange) -> Span | None:
         if (
             other.library != span.library
             and other.overlaps(span)
+            and not (_is_in_another(span, other) or _is_in_another(other, span))
             and _may_be_one(seen, exchange, other.branch is span.branch)
         ):
             return other
@@ -82,11 +83,21 @@ def _told(results: list[Mention]) -> list[object]:
     return [result.call_id or result.call_fp for result in results]
 
 
+def _is_in_another(span: Span, other: Span) -> bool:
+    """Whether `other`'s library has put a different span around this one, whose call it then is."""
+    outer = span.outer_model
+    return (
+        outer is not None and outer is not other and outer is not other.outer_model and outer.library == other.library
+    )
+
+
 def _may_be_one(one: Exchange, other: Exchange, in_one_branch: bool) -> bool:
     if one.requests and other.requests:
         return one.requests[0].call_id == other.requests[0].call_id and _has_same_call_fp(
             one.requests[0], other.requests[0], unknown=True
         )
+    if one.response_id != other.response_id and None not in (one.response_id, other.response_id):
+        return False
     if one.tokens and other.tokens:
         return one.tokens == other.tokens or (in_one_branch and None in (one.output, other.output))
     return in_one_branch

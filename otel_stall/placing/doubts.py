@@ -19,8 +19,9 @@ ADVICE: dict[str, str] = {
         "or use watch() or an adapter"
     ),
     "scopes_split": (
-        "nearly every call has a scope of its own, so no repeat can show; put one invoke_agent span around the whole "
-        "loop and store the spans of every service, or use watch() or an adapter"
+        "nearly every call has a scope of its own, or conversations that run side by side cannot be told apart, so "
+        "repeats may not show; put one invoke_agent span around each whole loop and store the spans of every service, "
+        "or use watch() or an adapter"
     ),
     "turns_guessed": (
         "turns are only guessed from time, so parallel calls may be taken for repeats or the other way round; "
@@ -43,7 +44,7 @@ def doubt_of(run: Scope) -> Doubt | None:
     if tree.unknown_spans > _SPANS_A_CALL * tree.calls:
         return "library_unknown"
     is_fragment = tree.calls == 1 and not tree.has_agent_or_model and (tree.is_partial or holder.role == "tool")
-    if is_fragment or tree.lone_scopes >= max(3, 0.9 * tree.turns):
+    if is_fragment or tree.has_mixed_conversations or tree.lone_scopes >= max(3, 0.9 * tree.turns):
         return "scopes_split"
     return "turns_guessed" if run.is_guessed else None
 

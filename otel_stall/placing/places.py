@@ -40,6 +40,8 @@ class Tree:
     owed_turns: int = 0
     unknown_spans: int = 0
     has_agent_or_model: bool = False
+    has_mixed_conversations: bool = False
+    """Whether model calls ran side by side in one branch, with no messages to tell their conversations apart."""
     tellers: set[str] = field(default_factory=set)
     """The roles of the spans that `output_has_calls`."""
 

@@ -126,11 +126,16 @@ class Turns:
 def _starts_afresh(turn: Turn, last: Turn) -> bool:
     """Whether a turn is the first for a user's message. `last` is the one before it that was busy."""
     branch, exchange = turn.branch, turn.exchange
+    beside = [other for other in branch.recent if _is_beside(turn, other)]
     if exchange and exchange.requests and exchange.input in ("fresh", "user"):
         # Some loops rewrite their whole prompt each turn, and are known by their tool spans, one turn after another.
-        is_beside = last.running > 0 or any(_is_beside(turn, other) for other in branch.recent)
-        if branch.is_threaded or is_beside or not (last.has_counted or any(call.span for call in last.calls)):
+        follows_spans = not last.running and (last.has_counted or any(call.span for call in last.calls))
+        if branch.is_threaded or beside or not follows_spans:
             return True
+    # Model calls that all end before a tool runs may be one agent's. Otherwise several conversations are going on.
+    elif any(None in (exchange, other.exchange) or other.is_busy for other in beside):
+        branch.holder.tree.has_mixed_conversations = True
+        return True
     if branch.holder.role == "agent" or branch.outer is not None or turn.model is None:
         return False
     # Nothing marks a user's messages under a plain root. So whatever follows an answer is taken for one.
@@ -138,7 +143,7 @@ def _starts_afresh(turn: Turn, last: Turn) -> bool:
 
 
 def _is_beside(turn: Turn, other: Turn) -> bool:
-    if other is turn or turn.model is None or other.model is None:
+    if other is turn or turn.model is None or other.model is None or other.model is turn.model.outer_model:
         return False
     return other.model.library == turn.model.library and other.model.overlaps(turn.model)
 
@@ -151,7 +156,9 @@ def _is_answer(idle: Turn, then: Turn) -> bool:
         return False
     if shown.output is not None:
         return shown.output == "answer"
-    # With no content it may as well be a second span of the next call, and is one if that shows more. Otherwise the
-    # safe guess is an answer. If that is wrong, every call gets a scope of its own, which is doubted.
+    # With no content, tokens or id it may be a second span of the next call, and is one if that shows more. Otherwise
+    # the safe guess is an answer. If that is wrong, every call gets a scope of its own, which is doubted.
     following = then.exchange
-    return following is None or (following.output is None and (shown.tokens or not following.tokens) is not False)
+    if following is None or shown.tokens or shown.response_id not in (None, following.response_id):
+        return True
+    return following.output is None and not following.tokens

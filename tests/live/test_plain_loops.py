@@ -2,8 +2,12 @@
 
 import asyncio
 import contextlib
+import json
+import time
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import Decision, SamplingResult, StaticSampler
 from opentelemetry.trace import set_span_in_context
 
 from otel_stall import AgentStalled, Policy, check
@@ -51,6 +55,45 @@ def test_an_observed_run_a_healthy_one_and_one_that_answers_in_time_go_on(policy
     with rig.watch(policy=policy) as run:
         Talk(rig).loop(times)
     assert (run.report.steps, run.report.reason) == (times, "PLAN_EXHAUSTED")
+
+
+@pytest.mark.parametrize(("written", "model_calls"), [("as it runs", 4), ("afterwards", 10)])
+def test_an_instrumentor_may_give_its_spans_their_times(written, model_calls, caplog):
+    class Timed(Talk):
+        def _start(self):
+            start_ns = time.time_ns()
+            if written == "afterwards":
+                time.sleep(0.03)
+            attributes = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(self.history)}
+            span = self.tracer.start_span("chat", attributes=attributes, start_time=start_ns)
+            end = span.end
+            if written == "as it runs":
+                time.sleep(0.03)
+            span.end = lambda: end(time.time_ns())
+            return span
+
+    rig = Rig(on_stall=None)
+    with contextlib.suppress(AgentStalled), rig.watch():
+        Timed(rig).loop(9)
+    assert len(rig.named("chat")) == model_calls
+    assert ("has stalled and goes on" in caplog.text) == (written == "afterwards")
+
+
+def test_it_is_stopped_under_a_sampler_that_drops_the_attributes_that_spans_start_with(tmp_path):
+    class Forgetful(StaticSampler):
+        def should_sample(self, *args, **options):
+            return SamplingResult(Decision.RECORD_AND_SAMPLE)
+
+    class Late(Talk):
+        def _start(self):
+            span = super()._start()
+            span.set_attribute("gen_ai.input.messages", json.dumps(self.history))
+            return span
+
+    rig = Rig(provider=TracerProvider(Forgetful(Decision.RECORD_AND_SAMPLE)))
+    with pytest.raises(AgentStalled), rig.watch(labels={"team": "a"}):
+        Late(rig).loop(9)
+    assert rig.sql(tmp_path, "SELECT calls, stop_call, labels['team'] FROM runs") == [(3, 3, "a")]
 
 
 def test_without_watch_nothing_is_raised():

@@ -181,6 +181,9 @@ def test_calls_under_a_remote_parent_share_a_scope():
         {"args": "__REDACTED__"},
         {"result": "[REDACTED]"},
         {"result": "a... [truncated]"},
+        {"args": "<fully masked due to failed mask function>"},
+        {"args": """{"q": "[Scrubbed due to 'password']", "page": 1}"""},
+        {"result": "The next customer is <EMAIL_REDACTED>."},
     ],
 )
 def test_missing_content_is_blind_and_one_warning_names_the_fix(content, caplog):
@@ -190,6 +193,22 @@ def test_missing_content_is_blind_and_one_warning_names_the_fix(content, caplog)
     assert (rig.stalls, stats()["blind_calls"]) == ([], 8)
     [warning] = caplog.messages
     assert "blind" in warning and "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT" in warning
+
+
+@pytest.mark.parametrize("text", ["rows[filtered]", "a [3 lines omitted] b", "<input hidden> x", "f(x)[masked]"])
+def test_a_tools_own_brackets_are_no_scrubbers(text):
+    rig = Rig()
+    with rig.agent():
+        loop(rig, args=text, result=text)
+    assert (len(rig.stalls), stats()["blind_calls"]) == (1, 0)
+
+
+def test_a_scrubbed_stamp_does_not_rename_the_tool(tmp_path):
+    rig = Rig(processor=False)
+    with rig.watch() as run, run.call("get_session") as call:
+        call.result = "a"
+    rig.named("execute_tool")[0]._attributes._dict["stall.tool"] = "[Scrubbed due to 'session']"
+    assert rig.sql(tmp_path, "SELECT tool FROM calls") == [("get_session",)]
 
 
 def test_the_sdks_limits_neither_fake_a_stall_nor_cut_the_stamps():
@@ -242,6 +261,8 @@ class OddSampler(StaticSampler):
         (lambda: "MlflowSampler(default_ratio=0.1)", "sampled out"),
         (lambda: "ParentBased{root:TraceIdRatioBased{1.0},remoteParentSampled:AlwaysOnSampler}", None),
         (lambda: "ParentBased{root:TraceIdRatioBased{1e-05},remoteParentSampled:AlwaysOnSampler}", "sampled out"),
+        (lambda: "ComposableParentThreshold{root=ComposableTraceIDRatioBased{threshold=0, ratio=1.0}}", None),
+        (lambda: "Rules{[Based{ratio=1.0}, Based{ratio=0.5}]}", "sampled out"),
         (lambda: 1 / 0, "no description"),
     ],
 )

@@ -70,6 +70,49 @@ def test_conversations_side_by_side_are_kept_apart(rig, holder, with_spans, turn
     assert rig.runs() == [(10, None, None) if turns == 2 else (11, 11 if with_spans else 7, None)]
 
 
+def chat_with_no_content(rig, number, finish="tool_calls"):
+    told = {"gen_ai.response.id": f"r{number}", "gen_ai.response.finish_reasons": [finish]}
+    return rig.tracer.start_span("chat", attributes={"gen_ai.operation.name": "chat", **told})
+
+
+def test_users_messages_with_no_content_are_not_taken_for_a_loop(rig):
+    with rig.root():
+        for number in range(4):
+            chat_with_no_content(rig, number).end()
+            rig.tool()
+            chat_with_no_content(rig, -1 - number, "stop").end()
+    assert rig.runs() == [(4, None, "scopes_split")]
+
+
+@pytest.mark.parametrize("holder", ["root", "agent"])
+def test_conversations_side_by_side_with_no_content_are_doubted_and_never_one_loop(rig, holder):
+    with getattr(rig, holder)():
+        answers = []
+        for number, asking in enumerate([chat_with_no_content(rig, number) for number in range(4)]):
+            asking.end()
+            rig.tool()
+            answers.append(chat_with_no_content(rig, -1 - number, "stop"))
+        for answer in answers:
+            answer.end()
+    assert rig.runs() == [(4, None, "scopes_split")]
+
+
+def test_an_agent_that_asks_several_models_at_once_each_turn_can_still_stall(rig):
+    with rig.agent():
+        for turn in range(4):
+            for vote in [chat_with_no_content(rig, 3 * turn + number, "stop") for number in range(3)]:
+                vote.end()
+            rig.tool()
+    assert rig.runs() == [(4, 3, None)]
+
+
+def test_a_model_span_that_has_lost_its_operation_is_known_by_its_finish_reason(rig):
+    with rig.root():
+        for _ in range(3):
+            rig.tracer.start_span("chat m", attributes={"gen_ai.response.finish_reasons": ["tool_calls"]}).end()
+    assert rig.runs() == [(0, None, "calls_missing")]
+
+
 def test_a_model_call_on_the_side_hides_no_loop(rig):
     with rig.root():
         talk = Talk(rig)

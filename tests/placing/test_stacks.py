@@ -12,6 +12,8 @@ from tests.rig import Rig
 STACKS = Path(__file__).with_name("stacks")
 LOOP, FOUR_AT_ONCE = (5, 3, None), (4, None, None)
 EXPECTED = {  # calls, the call that stops it, and the doubt
+    "anthropic_openinference-conc4": (4, None, None),  # four conversations at once, and two spans a model call
+    "anthropic_openllmetry-conc4": (4, None, None),
     "anthropic_openllmetry-loop": LOOP,
     "autogen_native-loop": (5, None, "turns_guessed"),  # and blind
     "autogen_openinference_team-ploop": (10, 6, None),

@@ -180,7 +180,8 @@ def is_redacted(text: str) -> bool:
 def has_redacted_part(value: object) -> bool:
     """Such as `{"q": "[Scrubbed due to 'password']"}`. That part may be all in which two calls differ."""
     for _, text in leaves(value):
-        if type(text) is str and len(text) <= _MAX_SEARCHED_CHARS and _REDACTED_PART.compiled.search(text):
+        has_brackets = type(text) is str and len(text) <= _MAX_SEARCHED_CHARS and ("[" in text or "<" in text)
+        if has_brackets and _REDACTED_PART.compiled.search(str(text)):
             return True
     return False
 

@@ -32,8 +32,9 @@ _REDACTED = LazyPattern(
 )
 # Fewer words count inside a value, where "[3 lines omitted]" and `rows[filtered]` are a tool's own.
 _REDACTED_PART = LazyPattern(
-    rf"(?i){_OPENING}(?<![\w)\]][\[<])(?:redacted|masked|scrubbed|filtered)\b[^\]>\n]{{0,60}}[\]>]"
+    rf"(?:(?<![\w)\]])|(?=.[A-Z]))(?i:{_OPENING}(?:redacted|masked|scrubbed|filtered))\b[^\]>\n]{{0,60}}[\]>]"
 )
+_BRACKET = LazyPattern(r"[\[<][A-Za-z]")
 _MAX_SEARCHED_CHARS = 10_000
 _MAX_PLACEHOLDER_CHARS = 80
 _CUT_MARK = LazyPattern(r"truncated\b[^\n]{0,40}[\]>)]\W{0,4}$|\.\.\. ?truncated\W{0,4}$")
@@ -180,8 +181,9 @@ def is_redacted(text: str) -> bool:
 def has_redacted_part(value: object) -> bool:
     """Such as `{"q": "[Scrubbed due to 'password']"}`. That part may be all in which two calls differ."""
     for _, text in leaves(value):
-        has_brackets = type(text) is str and len(text) <= _MAX_SEARCHED_CHARS and ("[" in text or "<" in text)
-        if has_brackets and _REDACTED_PART.compiled.search(str(text)):
+        if not isinstance(text, str) or len(text) > _MAX_SEARCHED_CHARS:
+            continue
+        if any(_REDACTED_PART.compiled.match(text, one.start()) for one in _BRACKET.compiled.finditer(text)):
             return True
     return False
 

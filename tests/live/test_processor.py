@@ -183,6 +183,7 @@ def test_calls_under_a_remote_parent_share_a_scope():
         {"result": "a... [truncated]"},
         {"args": "<fully masked due to failed mask function>"},
         {"args": """{"q": "[Scrubbed due to 'password']", "page": 1}"""},
+        {"result": '{"key": "sk_live[REDACTED]"}'},
         {"result": "The next customer is <EMAIL_REDACTED>."},
     ],
 )
@@ -195,7 +196,7 @@ def test_missing_content_is_blind_and_one_warning_names_the_fix(content, caplog)
     assert "blind" in warning and "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT" in warning
 
 
-@pytest.mark.parametrize("text", ["rows[filtered]", "a [3 lines omitted] b", "<input hidden> x", "f(x)[masked]"])
+@pytest.mark.parametrize("text", ["rows[is_filtered]", "a [3 lines omitted] b", "<input hidden> x", "f(x)[masked]"])
 def test_a_tools_own_brackets_are_no_scrubbers(text):
     rig = Rig()
     with rig.agent():

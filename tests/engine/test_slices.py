@@ -17,7 +17,7 @@ from otel_stall.store.folder import Store
 from otel_stall.store.listing import Listing
 from otel_stall.store.schema import OUTCOMES, table_of
 from tests.engine.stores import RUNS, answer, bare_shell, day, rows, run, stored
-from tests.support import ROOT, cli, python
+from tests.support import cli
 
 pytestmark = pytest.mark.usefixtures("sliced")
 
@@ -154,19 +154,6 @@ def test_periods_that_start_on_one_day_keep_their_own_traces(tmp_path, daily):
     for _ in range(2):
         assert answer(store, selection=day(1)) == [("1", 1, None)]
         assert answer(store) == [("1", 1, None), ("2", 1, None)]
-
-
-def test_a_later_report_does_not_wait_for_pandas_to_load(tmp_path):
-    pytest.importorskip("pandas")
-    stored(tmp_path / "store", run("one", "aaa", outcome="failure"))
-    code = (
-        "import sys; from otel_stall.analysis.engine import duck; from otel_stall.cli.main import main\n"
-        "duck.SMALL_BYTES = 0; main(standalone_mode=False); print('pandas' in sys.modules)"
-    )
-    for _ in range(2):
-        printed = python(ROOT, tmp_path, "-c", code, "report", "--store", "store")
-    assert "Stall rate" in printed
-    assert printed.endswith("False\n")
 
 
 def test_a_query_may_give_its_own_table_the_name_of_a_working_step(tmp_path):

@@ -130,13 +130,8 @@ class ToolCall(_Block):
     def __init__(
         self, recorder: _GuardedRecorder, tool: str, args: object, kind: Kind | None, implementation: int = 0
     ) -> None:
-        self._recorder, self._tool, self._args, self._kind, self._implementation = (
-            recorder,
-            tool,
-            args,
-            kind,
-            implementation,
-        )
+        self._recorder, self._tool, self._args = recorder, tool, args
+        self._kind, self._implementation = kind, implementation
         self.result: Any = UNKNOWN
         """What the tool answered."""
         self.failed = False

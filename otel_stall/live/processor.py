@@ -24,6 +24,8 @@ from otel_stall.live.scope import LiveScope
 from otel_stall.live.spans import LIBRARY, OpenSpan, hooks_run_in_caller, processors_of, sampler_of, tracer_beside
 from otel_stall.rule.policy import Policy
 
+_GUARDS_SPANS = ("invoke_agent", "execute_tool")
+"""Those of our own spans that the placer needs. They are known by name, since a sampler may drop their attributes."""
 _monitors: weakref.WeakValueDictionary[int, Monitor] = weakref.WeakValueDictionary()
 
 
@@ -67,9 +69,7 @@ class StallSpanProcessor(SpanProcessor):
                 counting.tracer = tracer_beside(span)
                 warn_if_dropping(sampler_of(span))
             view = OpenSpan(span)
-            if view.library == LIBRARY and not view.name.startswith(
-                ("invoke_agent", "execute_tool")
-            ):  # such as a verdict
+            if view.library == LIBRARY and not view.name.startswith(_GUARDS_SPANS):  # such as a verdict
                 return
             node, actions = self._monitor.started(view)
             # `on_end` comes too late for stamps, and the SDK's `_on_ending` may run on another thread.

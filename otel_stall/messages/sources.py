@@ -92,7 +92,8 @@ class MessageSources:
         if not (isinstance(name, str) and isinstance(body, Mapping)):
             return
         if not name.startswith("gen_ai."):
-            self.whole["input"] += [("messages", body["messages"])] if "messages" in body else []
+            if "messages" in body:  # as in LlamaIndex's event for the start of a chat
+                self.whole["input"].append(("messages", body["messages"]))
         elif name == "gen_ai.choice":
             self._events["output"].append(("assistant", body))
         elif name.endswith(".message"):

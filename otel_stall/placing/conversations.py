@@ -207,9 +207,11 @@ def _fit(turn: Turn, results: list[Mention]) -> int:
     requests = [call.request for call in turn.calls if call.request]
     asked, answered = copies.ids_of(requests), copies.ids_of(results)
     same_call = not {request.call_fp for request in requests}.isdisjoint(result.call_fp for result in results)
+    if asked & answered:
+        return 4 + same_call
     if asked and answered:
         by_order = len(results) == len(requests) and not any(result.tool for result in results)
-        return 4 + same_call if asked & answered else int((same_call or by_order) and turn is _last_asking(turn.branch))
+        return int((same_call or by_order) and turn is _last_asking(turn.branch))
     if same_call:
         return 3
     return 2 * all(not result.tool or any(result.tool == other.tool for other in requests) for result in results)

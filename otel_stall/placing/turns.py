@@ -2,6 +2,7 @@
 
 from otel_stall.placing import branches, doubts
 from otel_stall.placing.places import Branch, PlacedCall, Scope, Turn
+from otel_stall.placing.spans import Span
 
 MAX_OPEN_TURNS = 16
 """A turn waits so long for a call that is still running. Then the count goes on without it."""
@@ -125,8 +126,10 @@ class Turns:
 
 def _starts_afresh(turn: Turn, last: Turn) -> bool:
     """Whether a turn is the first for a user's message. `last` is the one before it that was busy."""
+    if turn.model is None:
+        return False
     branch, exchange = turn.branch, turn.exchange
-    beside = [other for other in branch.recent if _is_beside(turn, other)]
+    beside = [other for other in branch.recent if other is not turn and _is_beside(turn.model, other.model)]
     if exchange and exchange.requests and exchange.input in ("fresh", "user"):
         # Some loops rewrite their whole prompt each turn, and are known by their tool spans, one turn after another.
         follows_spans = not last.running and (last.has_counted or any(call.span for call in last.calls))
@@ -136,16 +139,16 @@ def _starts_afresh(turn: Turn, last: Turn) -> bool:
     elif any(None in (exchange, other.exchange) or other.is_busy for other in beside):
         branch.holder.tree.has_mixed_conversations = True
         return True
-    if branch.holder.role == "agent" or branch.outer is not None or turn.model is None:
+    if branch.holder.role == "agent" or branch.outer is not None:
         return False
     # Nothing marks a user's messages under a plain root. So whatever follows an answer is taken for one.
     return any(last.start_ns < other.start_ns and _is_answer(other, turn) for other in branch.recent)
 
 
-def _is_beside(turn: Turn, other: Turn) -> bool:
-    if other is turn or turn.model is None or other.model is None or other.model is turn.model.outer_model:
+def _is_beside(model: Span, other: Span | None) -> bool:
+    if other is None or other is model.outer_model:
         return False
-    return other.model.library == turn.model.library and other.model.overlaps(turn.model)
+    return other.library == model.library and other.overlaps(model)
 
 
 def _is_answer(idle: Turn, then: Turn) -> bool:

@@ -58,8 +58,9 @@ def with_zeros_for_arguments(text: str, args: object, failed: bool) -> str:
     "order_id must be digits: '0'"
     """
     # Every healthy call pays for this, so a result counts only if it is like "No results for boots".
-    has_long_args = isinstance(args, str) and len(args) > MAX_CHARS
-    if len(text) > MAX_CHARS or (not failed and (len(text) > _MAX_RESULT_CHARS or has_long_args)):
+    if len(text) > (MAX_CHARS if failed else _MAX_RESULT_CHARS):
+        return text
+    if not failed and isinstance(args, str) and len(args) > MAX_CHARS:
         return text
     args = parsed(args)
     outermost = args.values() if isinstance(args, dict) else (args,)

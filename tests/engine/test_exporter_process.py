@@ -91,10 +91,11 @@ def test_children_forked_beside_a_busy_exporter_reach_s3(s3):
     script = """
         from otel_stall import ParquetSpanExporter
         exporter, done, results = ParquetSpanExporter(store), threading.Event(), set()
+        spans = [span()]  # made once, so that a fork finds the thread in our exporter and not in the SDK's set-up
 
         def keep_exporting():
             while not done.is_set():
-                results.add(exporter.export([span()]))
+                results.add(exporter.export(spans))
 
         thread = threading.Thread(target=keep_exporting, daemon=True)
         thread.start()

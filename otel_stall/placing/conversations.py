@@ -25,7 +25,7 @@ class Conversations:
         if not known.results and (known.input is None or exchange.results):
             known.input, known.results = exchange.input, exchange.results
             if exchange.results:
-                self._take_results(turn, span, exchange)
+                self._take_results(turn, exchange)
             if exchange.signals:
                 shared_scopes.follow_input(self._turns, turn, exchange)
         if not known.requests and exchange.output is not None:
@@ -67,7 +67,7 @@ class Conversations:
         """Some frameworks give an invalid call no span, and fail its step instead."""
         for turn in [turn for turn in branch.asking if turn.model and turn.model.step is step]:
             for call in self._without_spans(turn, turn.calls):
-                call.result, call.result_ns = error, step.end_ns or 0
+                call.result = error
             turn.is_over = True
             self._turns.advance(turn)
 
@@ -93,7 +93,7 @@ class Conversations:
         while self._max_links is not None and len(self._links) > self._max_links:
             self._links.popitem(last=False)
 
-    def _take_results(self, turn: Turn, span: Span, exchange: Exchange) -> None:
+    def _take_results(self, turn: Turn, exchange: Exchange) -> None:
         branch, results = turn.branch, exchange.results
         asked = self._asker(turn, exchange)
         if asked is None:
@@ -115,7 +115,7 @@ class Conversations:
         self._unlink(asked)
         branches.go_on_in(branch, scope)
         is_same = exchange.input != "user" or _follows_at_once(turn, asked)
-        self._answer(asked, results, span.start_ns - 1)
+        self._answer(asked, results)
         branch.is_threaded = True
         asked.is_over = True
         self._turns.give_up(asked)
@@ -144,7 +144,7 @@ class Conversations:
             if not self._links[link]:
                 del self._links[link]
 
-    def _answer(self, turn: Turn, results: list[Mention], at_ns: int) -> None:
+    def _answer(self, turn: Turn, results: list[Mention]) -> None:
         unanswered = list(turn.calls)
         pairs = []
         for result in results:
@@ -160,7 +160,7 @@ class Conversations:
             pairs.append((call, result))
         for call, result in pairs:
             if call.result is None:  # or else its step has refused it
-                call.result, call.result_ns = result, at_ns
+                call.result = result
         self._without_spans(turn, [call for call, _ in pairs])
 
     @staticmethod

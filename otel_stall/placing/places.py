@@ -177,7 +177,6 @@ class PlacedCall:
     request: Mention | None = None
     span: Span | None = None
     result: Mention | None = None
-    result_ns: int = 0
     is_expected: bool = True
     """Whether a mention that it lacks may still come."""
     is_counted: bool = False

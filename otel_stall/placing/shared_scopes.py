@@ -50,9 +50,8 @@ def follow_output(turns: Turns, turn: Turn, exchange: Exchange) -> None:
 
 
 def _count_answer(turns: Turns, turn: Turn) -> None:
-    answer, model = turn.exchange and turn.exchange.answer, turn.model
-    if answer and model and not turn.calls:
-        turn.calls.append(PlacedCall(turn, result=answer, result_ns=model.end_ns or 0))
+    if turn.exchange and turn.exchange.answer and not turn.calls:
+        turn.calls.append(PlacedCall(turn, result=turn.exchange.answer))
         turn.is_over = True
         turns.advance(turn)
 

@@ -155,7 +155,8 @@ class _Placing(Listener):
         span, request, result = call.span.call if call.span else None, call.request, call.result
         named = span or request or result
         assert named is not None
-        if span is None and (live := self._group.live_calls.get((call.result_ns, named.tool))):
+        live_calls = self._group.live_calls
+        if live_calls and result and not span and (live := live_calls.get((self._call(result).start_ns, named.tool))):
             row = live.pop(0)  # which was fingerprinted under the agent's own policy
         elif result is None or not call.takes_from_messages:
             row = named.source

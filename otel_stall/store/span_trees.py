@@ -13,6 +13,7 @@ from otel_stall.store.rows import message_row_id
 from otel_stall.store.runs import lacks_calls
 
 _IN_MESSAGES = ("reply", "request", "answer")
+_MILLISECOND_NS = 10**6
 
 
 class TraceGroup:
@@ -173,6 +174,8 @@ class TraceGroup:
             )
             if span.exchange.requests:  # the first release did not say
                 span.exchange.output = "tools"
+            if start_ns % _MILLISECOND_NS == 0:
+                _trim(span)
         return span
 
     def _messages(self, trace: int, model_id: int, source: str, at_ns: int) -> list[Mention]:
@@ -207,3 +210,15 @@ class TraceGroup:
             tree.adapters = [
                 Span(0, tree, None, min(at), end_ns=max(at)) for (of, _), at in times.items() if of == trace
             ]
+
+
+def _trim(model: Span) -> None:
+    """Keep of a model's span only the time in which it surely ran, on a clock of whole milliseconds.
+
+    JavaScript's SDK cuts a start to the millisecond and keeps the exact length. So a model call seems to overlap the
+    fast tool that it asked for and the next model call, and to outlast a second span around it.
+    """
+    end_ns, outer = (model.end_ns or 0) // _MILLISECOND_NS * _MILLISECOND_NS, model.parent
+    if outer and outer.role == "model" and outer.end_ns and 0 <= end_ns - outer.end_ns <= _MILLISECOND_NS:
+        end_ns = max(model.start_ns, outer.end_ns - 1)
+    model.start_ns, model.end_ns = min(model.start_ns + _MILLISECOND_NS - 1, end_ns), end_ns

@@ -7,7 +7,7 @@ import pytest
 from otel_stall import ParquetSpanExporter, Policy, stats
 from otel_stall.store.compaction import Compactor
 from otel_stall.store.folder import Store
-from tests.placing.timelines import Timeline, peak_of
+from tests.placing.timelines import NodeTimeline, Timeline, peak_of
 from tests.rig import Rig, sql
 
 SEEDS = range(160)
@@ -34,10 +34,12 @@ def test_a_process_that_sees_the_whole_run_gives_its_verdict_live():
             assert (stats()["calls"] - before, len(rig.stalls)) == (calls, peak >= 2), (seed, timeline.shape)
 
 
-@pytest.mark.parametrize("processors", ["neither", "both", "one"])
-def test_the_store_gives_the_same_with_late_and_duplicated_spans(processors, tmp_path):
+@pytest.mark.parametrize(
+    ("processors", "kind"), [("neither", Timeline), ("both", Timeline), ("one", Timeline), ("neither", NodeTimeline)]
+)
+def test_the_store_gives_the_same_with_late_and_duplicated_spans(processors, kind, tmp_path):
     here, there = (Rig(Policy(mode="observe"), on) for on in (processors != "neither", processors == "both"))
-    timelines = [Timeline(seed, here, there).play() for seed in SEEDS]
+    timelines = [kind(seed, here, there).play() for seed in SEEDS]
     rng, spans = random.Random(processors), here.spans + there.spans
     spans += rng.sample(spans, len(spans) // 5)
     rng.shuffle(spans)

@@ -132,12 +132,16 @@ class Timeline:
 
         span = self.start(parent, told)
         second = told if self.rng.random() < 0.5 else bare
-        if shape.doubled == "nested":
-            self.end(self.start(span, second, library="client"))
+        inner = self.start(span, second, library="client") if shape.doubled == "nested" else None
         other = self.start(parent, second, library="client") if shape.doubled == "beside" else None
+        self.wait_for_model()
+        self.end(inner)
         self.end(*self.rng.sample([span, other], 2))
         if shape.doubled == "after":
             self.end(self.start(parent, second))
+
+    def wait_for_model(self):
+        """On this clock, everything takes long enough."""
 
     def tool_spans(self, parent, tool, args, result, call_id):
         shape = self.shape
@@ -160,10 +164,40 @@ class Timeline:
         late = late and self.shape.late_attributes
         context = trace.set_span_in_context(parent[0]) if parent else Context()
         tracer = (rig or self.here).provider.get_tracer(library)
-        span = tracer.start_span("span", context, attributes={} if late else attributes, start_time=next(self.clock))
+        span = tracer.start_span("span", context, attributes={} if late else attributes, start_time=self.start_time())
         return span, attributes if late else {}
 
     def end(self, *spans):
         for span, attributes in filter(None, spans):
             span.set_attributes(attributes)
-            span.end(next(self.clock))
+            span.end(self.end_time(span))
+
+    def start_time(self):
+        return next(self.clock)
+
+    def end_time(self, span):
+        return next(self.clock)
+
+
+class NodeTimeline(Timeline):
+    """Only the model takes time. As JavaScript's SDK does, it cuts each start to a millisecond and keeps the length."""
+
+    def __init__(self, seed, here, there):
+        super().__init__(seed, here, there)
+        self.now_ns, self.cut_ns = next(self.clock), {}
+
+    def wait_for_model(self):
+        self.now_ns += self.rng.randrange(3_000_000, 6_000_000)
+
+    def start_time(self):
+        self.now_ns += self.rng.randrange(1, 200_000)
+        return self.now_ns - self.now_ns % 10**6
+
+    def start(self, *arguments, **options):
+        span, attributes = super().start(*arguments, **options)
+        self.cut_ns[span] = self.now_ns - span.start_time
+        return span, attributes
+
+    def end_time(self, span):
+        self.now_ns += self.rng.randrange(1, 200_000)
+        return self.now_ns - self.cut_ns[span]

@@ -155,8 +155,7 @@ class _Placing(Listener):
         span, request, result = call.span.call if call.span else None, call.request, call.result
         named = span or request or result
         assert named is not None
-        live_calls = self._group.live_calls
-        if live_calls and result and not span and (live := live_calls.get((self._call(result).start_ns, named.tool))):
+        if result and not span and (live := self._group.live_calls.get((self._time_of(result), named.tool))):
             row = live.pop(0)  # which was fingerprinted under the agent's own policy
         elif result is None or not call.takes_from_messages:
             row = named.source
@@ -179,6 +178,10 @@ class _Placing(Listener):
         if isinstance(mention.source, Call):  # a step's refusal, which has no row
             return mention.source
         return stored_call(self._columns, mention.source)
+
+    def _time_of(self, mention: Mention) -> int:
+        source = mention.source
+        return source.start_ns if isinstance(source, Call) else int(self._columns["start_ns"][source])
 
     def _put(self, row: int, scope: Scope, inherits: bool = False) -> None:
         """`inherits` is for a call or a model call, whose span seldom names its agent or knows that one's policy."""
